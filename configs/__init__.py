@@ -1,0 +1,1 @@
+"""Configs and presets, installed as `lit_adv.configs`."""

@@ -1,0 +1,3 @@
+from lit_adv.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The attacks, one family a file. `lit_adv` exports them."""

@@ -1,0 +1,208 @@
+"""What every attack shares: its settings, its surrogate, and the way from a batch to 8-bit images."""
+
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, dataclass_transform, get_type_hints
+
+import torch
+from torch import Tensor
+
+from lit_adv.attacks.module import AttackModule, Outcome
+from lit_adv.attacks.settings import Rule, checked, class_path, init_args, plain, setting
+from lit_adv.data.batch import UNKNOWN, Batch
+from lit_adv.engine.draws import Draws
+from lit_adv.engine.job import Job
+from lit_adv.engine.spaces import Space
+from lit_adv.errors import InputError, RunError, memory_advice
+from lit_adv.models.classifier import Classifier
+from lit_adv.models.layers import KNOWN_LAYERS, resolve_layers
+from lit_adv.models.loading import Model, load_classifier, numbered_names
+from lit_adv.models.precision import Precision, plain_torch
+from lit_adv.models.surrogate import Surrogate
+
+# Resizing and casting leave images slightly outside [0, 1].
+_RANGE_SLACK = 1e-3
+_LOADED_ONCE = ("surrogate", "vae", "folder", "pool")
+
+
+@dataclass_transform(eq_default=False, kw_only_default=True)
+class _Configured(AttackModule):
+    """Makes each subclass's annotated fields the typed arguments of its `__init__`."""
+
+    _fields: ClassVar[dict[str, tuple[Any, Rule]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        summary = (cls.__doc__ or cls.__name__).split("Args:")[0].rstrip()
+        dataclasses.dataclass(cls, init="__init__" not in vars(cls), repr=False, eq=False, kw_only=True)  # type: ignore[call-overload]
+        hints, inherited = get_type_hints(cls), {name: rule for name, (_, rule) in cls._fields.items()}
+        cls._fields = {
+            field.name: (hints[field.name], field.metadata.get("rule") or inherited.get(field.name, Rule("")))
+            for field in dataclasses.fields(cls)  # type: ignore[arg-type]
+        }
+        described = [f"        {name}: {rule.help}\n" for name, (_, rule) in cls._fields.items() if rule.help]
+        cls.__doc__ = f"{summary}\n\n    Args:\n{''.join(described)}"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._fields:
+            if name in _LOADED_ONCE and "members" in vars(self):
+                raise AttributeError(f"{name} is loaded when the attack is made. Make a new attack to change it.")
+            # Past nn.Module's own assignment, so that no Trainer ever casts or moves a caller's model.
+            object.__setattr__(self, name, checked(name, value, *self._fields[name]))
+        else:
+            super().__setattr__(name, value)
+
+
+class Attack(_Configured):
+    """The base of every attack. A subclass declares its settings as fields and writes `craft`."""
+
+    surrogate: Model | list[Model] = setting(
+        "resnet50.a1_in1k", "The attacked model; a list is an ensemble.", kw_only=False
+    )
+    targeted: bool = setting(False, "Aim at a target class: the label file's, or else a seeded one.")
+    precision: Precision = setting("auto", "The format of gradient passes. auto takes 16 bits where they are native.")
+    seed: int = setting(0, "With an image's pixels, decides every random draw for it.")
+
+    #: The layer that 'auto' stands for, by architecture.
+    known_layers: ClassVar[Mapping[str, str]] = KNOWN_LAYERS
+
+    def __post_init__(self) -> None:
+        AttackModule.__init__(self)
+        self.check()
+        given = self.surrogate if isinstance(self.surrogate, list | tuple) else [self.surrogate]
+        if not given:
+            raise InputError("surrogate is an empty list.")
+        self.members = numbered_names([load_classifier(model) for model in given])
+        self._classes: dict[torch.Size, int] = {}
+
+    def craft(self, job: Job) -> Tensor:
+        """Return the adversarial images. They are rounded to 8 bits afterwards, inside the budget."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        """Refuse settings that do not go together, before any model loads."""
+
+    def check_inputs(self, ids: Sequence[str], probe: Tensor) -> None:
+        """Refuse, before the run, what would stop it on these images. `probe` is one image of their size."""
+        self.count_classes(probe)
+        self.layers(probe)
+
+    def budget(self) -> Space:
+        """The space that the result must lie in."""
+        return Space()
+
+    def wanted_layers(self) -> str | list[str] | None:
+        """The layer that the attack reads, for all members or for each."""
+        return None
+
+    def weights(self) -> dict[str, str]:
+        """A digest of everything that the attack loads besides its surrogate."""
+        return {}
+
+    def variant(self) -> str | None:
+        """What sets this attack apart from the published one, for its label in results."""
+        return None
+
+    def forward(self, images: Tensor, labels: Tensor | None = None, targets: Tensor | None = None) -> Tensor:
+        """Attack images in [0, 1]. Without labels, the surrogate's predictions stand in."""
+        if targets is not None and not self.targeted:
+            raise InputError("Target classes were given, but the attack was not made with targeted=True.")
+        batch = Batch.of(_checked_images(images), labels, targets)
+        return self.attack(batch).images if len(batch) else images.clone()
+
+    def attack(self, batch: Batch) -> Outcome:
+        with plain_torch(batch.images.device), memory_advice():
+            # Copies, because tensors that were made in inference mode cannot enter a graph.
+            clean = _checked_images(batch.images).detach().clamp(0, 1).contiguous()
+            draws = Draws.for_images(clean, self.seed)
+            labels, targets = self._aims(clean, batch, draws)
+            surrogate = Surrogate(self.members, self.layers(clean), self.precision, clean)
+            job = Job(clean, labels, targets, batch.ids, draws, surrogate, self.watchers)
+            started = time.perf_counter()
+            try:
+                images = self.craft(job)
+            except StopIteration as error:  # Lightning would take it for the end of the data
+                raise RunError(f"{type(self).__name__} raised StopIteration.") from error
+            if not images.isfinite().all():
+                raise RunError(f"{type(self).__name__} made an image that holds a NaN or an infinity.")
+            images = self.budget().settle(images.detach(), clean)
+            surrogate.cost.seconds = time.perf_counter() - started
+        return Outcome(
+            batch.ids, clean, job.baseline, images, labels, targets, surrogate.cost, surrogate.tuned[0].dtype
+        )
+
+    def _aims(self, clean: Tensor, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor | None]:
+        classes = self.count_classes(clean)
+        for name, given in (("labels", batch.labels), ("targets", batch.targets)):
+            if (
+                given.shape != clean.shape[:1]
+                or given.is_floating_point()
+                or given.min() < UNKNOWN
+                or given.max() >= classes
+            ):
+                raise InputError(f"The {name} must be one whole number per image, from 0 to {classes - 1}.")
+        labels = batch.labels.long().clone()
+        if (labels == UNKNOWN).any():
+            labels = torch.where(labels == UNKNOWN, self._predicted_labels(clean), labels)
+        if not self.targeted:
+            return labels, None
+        seeded = (labels + 1 + draws.at("target").integers(classes - 1)) % classes
+        return labels, torch.where(batch.targets == UNKNOWN, seeded, batch.targets.long())
+
+    def _predicted_labels(self, clean: Tensor) -> Tensor:
+        if len(self.members) == 1:
+            return self.members[0].predict_clean(clean)
+        return torch.stack([member.logits(clean) for member in self.members]).mean(0).argmax(1)
+
+    def count_classes(self, images: Tensor) -> int:
+        if images.shape[1:] not in self._classes:
+            self._classes[images.shape[1:]] = common_classes(self.members, images)
+        return self._classes[images.shape[1:]]
+
+    def layers(self, images: Tensor) -> list[list[str]]:
+        """The modules that the attack reads in each member."""
+        wanted = self.wanted_layers()
+        if wanted is None:
+            return [[] for _ in self.members]
+        each = [wanted] * len(self.members) if isinstance(wanted, str) else wanted
+        if len(each) != len(self.members):
+            raise InputError(f"layer lists {len(each)} names for {len(self.members)} surrogates. Give one for each.")
+        return [resolve_layers(*pair, images, self.known_layers) for pair in zip(self.members, each, strict=True)]
+
+    def config(self) -> dict[str, Any]:
+        """The class and its settings, as `--config` reads them."""
+        fields = {name: plain(getattr(self, name)) for name in self._fields}
+        return {"class_path": class_path(type(self)), "init_args": fields | init_args(self)}
+
+    def changed_settings(self) -> dict[str, Any]:
+        """The settings that are not at their defaults."""
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        return {
+            name: value
+            for name, value in self.config()["init_args"].items()
+            if defaults.get(name, dataclasses.MISSING) is dataclasses.MISSING or value != plain(defaults[name])
+        }
+
+
+def common_classes(models: Sequence[Classifier], images: Tensor) -> int:
+    """The number of classes, which all the models must share."""
+    counts = [model.count_classes(images) for model in models]
+    for model, count in zip(models, counts, strict=True):
+        if count != counts[0]:
+            raise InputError(f"{model.name} has {count} outputs, but {models[0].name} has {counts[0]}.")
+    return counts[0]
+
+
+def _checked_images(images: Tensor) -> Tensor:
+    if not isinstance(images, Tensor) or images.ndim != 4 or images.shape[1] != 3:
+        raise InputError(f"Images must be a tensor of N×3×H×W, not {getattr(images, 'shape', type(images).__name__)}.")
+    if images.dtype not in (torch.float32, torch.float64):
+        raise InputError(f"Images must be float32 or float64 in [0, 1], not {images.dtype}.")
+    low, high = (float(value) for value in images.detach().aminmax()) if len(images) else (0.0, 1.0)
+    if not -_RANGE_SLACK <= low <= high <= 1 + _RANGE_SLACK:
+        raise InputError(
+            f"Images must lie in [0, 1], but these span [{low:.3g}, {high:.3g}]. "
+            "Leave out any normalisation: each model applies its own."
+        )
+    return images

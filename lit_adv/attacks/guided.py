@@ -1,0 +1,99 @@
+"""Two-phase attacks: a baseline finds a direction in feature space, and a restart follows it."""
+
+from torch import Tensor
+
+from lit_adv.attacks.augmented import AIMIFGSM
+from lit_adv.attacks.features import FeatureAttack
+from lit_adv.attacks.settings import setting
+from lit_adv.engine.guides import AlignedShift, Form, GuidedShift, Regression, shifts
+from lit_adv.engine.job import Job
+from lit_adv.engine.loop import run
+from lit_adv.engine.objectives import Objective
+from lit_adv.engine.transforms import Transform
+from lit_adv.errors import InputError
+
+_BETA = "β, how much of the guide each step keeps."
+_GAMMA = "γ, the weight of the shift's length beside its direction."
+
+
+class TwoPhaseAttack(FeatureAttack):
+    """The base of attacks whose image and momentum restart after a baseline phase."""
+
+    baseline_steps: int = setting(4, "How many of the steps the baseline takes.", low=1)
+
+    def check(self) -> None:
+        super().check()
+        if self.baseline_steps >= self.steps:
+            raise InputError(
+                f"steps ({self.steps}) is the total, so it must exceed baseline_steps ({self.baseline_steps})."
+            )
+
+    def baseline(self, job: Job, objective: Objective | None = None, transform: Transform | None = None) -> Tensor:
+        return run(self.phase(objective, transform, steps=self.baseline_steps), job)
+
+    def follow(self, job: Job, objective: Objective, transform: Transform | None = None) -> Tensor:
+        return run(self.phase(objective, transform, steps=self.steps - self.baseline_steps), job)
+
+
+def _towards(baseline: Tensor, job: Job, form: Form, gamma: float, beta: float) -> GuidedShift:
+    clean = job.surrogate.features(job.images)
+    return GuidedShift(clean, shifts(job.surrogate.features(baseline), clean), form, gamma, beta)
+
+
+class ILA(TwoPhaseAttack):
+    """Follows a fixed guide (Huang et al. 2019, "Enhancing Adversarial Example Transferability with an Intermediate Level Attack")."""
+
+    form: Form = setting("cosine", "cosine is TRAP's Eq. 4; projection is the plain inner product, without gamma.")
+    gamma: float = setting(0.8, _GAMMA, low=0)
+
+    def craft(self, job: Job) -> Tensor:
+        return self.follow(job, _towards(self.baseline(job), job, self.form, self.gamma, beta=1))
+
+
+class DGILA(ILA):
+    """ILA with TRAP's dynamic guide (Wang et al. 2021, arXiv:2108.07033)."""
+
+    beta: float = setting(0.8, _BETA, low=0, high=1)
+
+    def craft(self, job: Job) -> Tensor:
+        return self.follow(job, _towards(self.baseline(job), job, self.form, self.gamma, self.beta))
+
+
+class ILAPP(TwoPhaseAttack):
+    """A guide regressed from all baseline iterates (Li et al. 2020, "Yet Another Intermediate-Level Attack")."""
+
+    ridge: float | None = setting(None, "λ of the regression. By default it is infinite.", low=1e-6)
+
+    def regressed(self, job: Job, beta: float) -> GuidedShift:
+        regression = Regression(job.surrogate.features(job.images), self.loss, self.ridge)
+        return GuidedShift(regression.clean, regression.guides(self.baseline(job, regression)), "projection", beta=beta)
+
+    def craft(self, job: Job) -> Tensor:
+        return self.follow(job, self.regressed(job, beta=1))
+
+
+class DGILAPP(ILAPP):
+    """ILA++ with TRAP's dynamic guide (Wang et al. 2021, arXiv:2108.07033)."""
+
+    beta: float = setting(0.8, _BETA, low=0, high=1)
+
+    def craft(self, job: Job) -> Tensor:
+        return self.follow(job, self.regressed(job, self.beta))
+
+
+class TRAP(TwoPhaseAttack, AIMIFGSM):
+    """A dynamic guide under multi-form affine warps (Wang et al. 2021, arXiv:2108.07033)."""
+
+    steps: int = 300
+    gamma: float = setting(0.8, _GAMMA, low=0)
+    beta: float = setting(0.8, _BETA, low=0, high=1)
+    aligned: bool = setting(False, "Our variant: warp the clean image and the guide along with the adversarial one.")
+
+    def variant(self) -> str | None:
+        return "aligned variant" if self.aligned else None
+
+    def craft(self, job: Job) -> Tensor:
+        baseline = self.baseline(job, transform=self.warp())
+        if self.aligned:
+            return self.follow(job, AlignedShift(baseline, self.gamma, self.beta), self.warp())
+        return self.follow(job, _towards(baseline, job, "cosine", self.gamma, self.beta), self.warp())

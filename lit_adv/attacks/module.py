@@ -1,0 +1,156 @@
+"""The Lightning side of an attack: `test_step`, the white-box metrics, and guards against silent failures."""
+
+import os
+import signal
+import threading
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+from torch.utils.data import DistributedSampler
+
+from lit_adv.data.batch import Batch
+from lit_adv.engine.job import Watcher
+from lit_adv.errors import InputError, RunError, memory_advice
+from lit_adv.metrics import SDM, Accuracy, AttackSuccessRate, DeltaAccuracy, TargetedSuccessRate
+from lit_adv.metrics.quality import ssim
+from lit_adv.models.classifier import Classifier
+from lit_adv.models.precision import exact
+from lit_adv.models.surrogate import Cost
+
+
+@dataclass
+class Outcome:
+    """A batch after the attack."""
+
+    ids: list[str]
+    clean: Tensor
+    #: What the search started from, if not the clean images.
+    baseline: Tensor | None
+    images: Tensor
+    labels: Tensor
+    targets: Tensor | None
+    cost: Cost = field(default_factory=Cost)
+    gradient_dtype: torch.dtype = torch.float32
+    #: By model, then by 'clean', 'baseline' or 'adversarial'.
+    predictions: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    #: SSIM against the clean image, by 'baseline' or 'adversarial'.
+    ssim: dict[str, Tensor] = field(default_factory=dict)
+
+    def predict(self, model: Classifier) -> dict[str, Tensor]:
+        if model.name not in self.predictions:
+            clean = model.predict_clean(self.clean)
+            baseline = clean if self.baseline is None else model.predict(self.baseline)
+            self.predictions[model.name] = {
+                "clean": clean,
+                "baseline": baseline,
+                "adversarial": model.predict(self.images),
+            }
+        return self.predictions[model.name]
+
+    def measure_ssim(self) -> None:
+        with exact(self.clean.device):
+            after = ssim(self.images, self.clean)
+            before = torch.ones_like(after) if self.baseline is None else ssim(self.baseline, self.clean)
+        self.ssim = {"baseline": before, "adversarial": after}
+
+
+class AttackModule(LightningModule):
+    members: list[Classifier]
+    targeted: bool
+    default_batch_size = 16
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: Called at every step, by callbacks that draw curves or progress.
+        self.watchers: list[Watcher] = []
+        self.white_box = nn.ModuleDict(
+            {
+                "clean_accuracy": Accuracy(),
+                "accuracy": Accuracy(),
+                "success_rate": AttackSuccessRate(),
+                "delta_accuracy": DeltaAccuracy(),
+                "sdm": SDM(),
+                "targeted_success_rate": TargetedSuccessRate(),
+            }
+        )
+
+    def attack(self, batch: Batch) -> Outcome:
+        raise NotImplementedError
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.precision != "32-true":
+            raise InputError(
+                f"--trainer.precision {self.trainer.precision} would change the images and the scores. "
+                "Leave it at 32, and use --model.precision for the gradient passes."
+            )
+
+    def on_test_start(self) -> None:
+        self._seen = 0
+        self._launcher_pid = os.getppid() if self.trainer.local_rank else None
+        for metric in self.white_box.values():
+            metric.reset()  # type: ignore[operator]
+        if threading.current_thread() is threading.main_thread():
+            # Lightning's own handler ends a test with status 0. It restores the earlier one afterwards.
+            signal.signal(signal.SIGTERM, exit_on_signal)
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Batch:
+        """Accept (images, labels[, targets]) too, and drop the rows that a distributed sampler adds as padding."""
+        if not isinstance(batch, Batch):
+            parts = [batch] if isinstance(batch, Tensor) else batch
+            batch = Batch.of(*parts, first=self._seen)  # type: ignore[misc]
+        sampler, first = getattr(self.trainer.test_dataloaders, "sampler", None), self._seen
+        self._seen += len(batch)
+        if isinstance(sampler, DistributedSampler):
+            own = len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))  # type: ignore[arg-type]
+            batch.keep(range(min(len(batch), own - first)))
+        return batch
+
+    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Outcome] | None:
+        if self._launcher_pid not in (None, os.getppid()):
+            raise RunError("The process that launched this rank has ended.")
+        if batch.unreadable:
+            raise InputError(next(iter(batch.unreadable.values())))
+        if not len(batch):
+            return None
+        outcome = self.attack(batch)
+        with memory_advice():
+            outcome.measure_ssim()
+            for member in self.members:
+                self.count(outcome.predict(member), outcome.ssim, outcome.labels, outcome.targets)
+        return {"outcome": outcome}
+
+    def count(
+        self, predicted: dict[str, Tensor], ssim: dict[str, Tensor], labels: Tensor, targets: Tensor | None
+    ) -> None:
+        """Add one member's predictions to the white-box metrics, which pool an ensemble's members."""
+        metrics: Any = self.white_box
+        clean, baseline, adversarial = predicted["clean"], predicted["baseline"], predicted["adversarial"]
+        metrics.clean_accuracy.update(clean, labels)
+        metrics.accuracy.update(adversarial, labels)
+        metrics.success_rate.update(clean, adversarial, labels)
+        metrics.delta_accuracy.update(baseline, adversarial, labels)
+        metrics.sdm.update(baseline, adversarial, labels, ssim["adversarial"], ssim["baseline"])
+        if targets is not None:
+            metrics.targeted_success_rate.update(clean, adversarial, labels, targets)
+
+    def on_test_epoch_end(self) -> None:
+        # A rank without images still takes part in every sum.
+        nothing = torch.empty(0, device=self.device)
+        kinds = dict.fromkeys(("clean", "baseline", "adversarial"), nothing)
+        self.count(kinds, kinds, nothing, nothing)
+        for name, metric in self.white_box.items():
+            if self.targeted or name != "targeted_success_rate":
+                self.log(name, metric)  # type: ignore[arg-type]
+
+    def on_test_model_eval(self) -> None:
+        super().on_test_model_eval()
+        if not any(self.trainer.num_test_batches):
+            raise InputError("There are no images to attack.")
+
+
+def exit_on_signal(number: int, _: FrameType | None) -> None:
+    raise SystemExit(128 + number)

@@ -1,0 +1,125 @@
+"""The options that `test` and `sweep` share."""
+
+import re
+from argparse import ArgumentError
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import get_loader, set_loader
+from lightning.pytorch import Trainer
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+import lit_adv
+from lit_adv.attacks.base import Attack
+from lit_adv.attacks.settings import number
+from lit_adv.errors import InputError, first_line, suggest
+from lit_adv.evaluation.callback import Evaluation
+from lit_adv.reporting.board import Board
+from lit_adv.reporting.progress import ImageProgress
+
+TRAINER_DEFAULTS = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
+ATTACKS = {
+    name: kind
+    for name in lit_adv.__all__
+    if isinstance(kind := getattr(lit_adv, name), type) and issubclass(kind, Attack) and kind.craft is not Attack.craft
+}
+
+PARSER_OPTIONS = {"parser_mode": "yaml with fractions", "exit_on_error": False}
+
+
+def with_fractions(value: Any) -> Any:
+    """Loaded YAML with text such as 16/255 turned into numbers."""
+    if isinstance(value, dict):
+        return {key: with_fractions(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_fractions(item) for item in value]
+    return number(value) if isinstance(value, str) and re.fullmatch(r"-?\d*\.?\d+ ?/ ?[1-9]\d*\.?\d*", value) else value
+
+
+set_loader("yaml with fractions", lambda text: with_fractions(get_loader("yaml")(text)), (yaml.YAMLError,))
+
+
+def add_evaluation(parser: Any) -> None:
+    parser.add_class_arguments(Evaluation, "eval", skip={"out"}, instantiate=False)
+
+
+def attach(trainer: Trainer, evaluation: Evaluation, title: str) -> None:
+    """Give a Trainer the run's callbacks, with our progress bar in the place of Lightning's."""
+    callbacks: list[Any] = trainer.callbacks  # type: ignore[attr-defined]
+    if bar := trainer.progress_bar_callback:
+        callbacks[callbacks.index(bar)] = ImageProgress(title)
+    callbacks += [evaluation, Board(evaluation)]
+
+
+def presets() -> dict[str, Path]:
+    folder = Path(str(files("lit_adv.configs")))
+    return {path.relative_to(folder).with_suffix("").as_posix(): path for path in sorted(folder.rglob("*.yaml"))}
+
+
+def file_or_preset(name: str) -> Path:
+    """A YAML file, or the shipped one of that name."""
+    if Path(name).is_file():
+        return Path(name)
+    shipped, key = presets(), name.removeprefix("configs/").removesuffix(".yaml")
+    if key not in shipped:
+        raise InputError(f"Found no file or preset named '{name}'.{suggest(key, shipped)}")
+    return shipped[key]
+
+
+def attack_class_path(name: str) -> str:
+    """A built-in attack's name as people write it (MI-FGSM, ila++), or a class path as it is."""
+    if "." in name:
+        return name
+    squeezed = re.sub(r"[-_ ]", "", name).replace("++", "pp").lower()
+    for known in ATTACKS:
+        if known.lower() == squeezed:
+            return f"lit_adv.{known}"
+    raise InputError(
+        f"There is no attack named '{name}'.{suggest(name, ATTACKS) or ' Choose from ' + ', '.join(ATTACKS)}"
+    )
+
+
+def spelled_out(arguments: Sequence[str]) -> list[str]:
+    """The arguments with attack names, preset names and fractions as the parser wants them."""
+    words = [word for each in arguments for word in (each.split("=", 1) if each.startswith("--model") else [each])]
+    return [_spelled_out(option, word) for option, word in zip(["", *words], words, strict=False)]
+
+
+def _spelled_out(option: str, word: str) -> str:
+    if word.startswith(("--", "{")):
+        return word
+    if option in ("--model", "--model.help"):
+        return attack_class_path(word)
+    if option in ("--config", "-c"):
+        return str(file_or_preset(word))
+    return str(with_fractions(word)) if option.startswith("--model.") else word
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Reduce what the parser and the Trainer raise about their arguments to the cause."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (ArgumentError, ValueError, MisconfigurationException) as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, InputError):
+            cause = cause.__cause__ or cause.__context__
+        raise cause or InputError(_gist(str(error))) from None
+
+
+def _gist(message: str) -> str:
+    """The parser explains every branch of a union that it tried. The first is the one that was meant."""
+    keys = re.findall(r'Parser key "(.*?)"', message)
+    branches = [line.strip(" -") for line in message.splitlines() if line.strip()]
+    noise = re.compile(r"Parser key|Does not validate|Subtypes|Errors|Problem with|Given value|Expected a .*NoneType")
+    causes = [line for line in branches if not noise.match(line)] or branches
+    given = re.findall(r"Given value: (?!NestedArg|Namespace|\{)(.*)", message)
+    cause = re.sub(r"<class '(.*?)'>|typing\.", r"\1", causes[0].rstrip("."))
+    value = f", not {given[0]}" if given and "Got value" not in cause else ""
+    return f"{'.'.join(dict.fromkeys(keys))}{': ' * bool(keys)}{cause}{value}."

@@ -1,0 +1,70 @@
+"""`lit-adv test`: one attack, one run folder, one table."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from lit_adv.attacks.base import Attack
+from lit_adv.cli.arguments import PARSER_OPTIONS, TRAINER_DEFAULTS, add_evaluation, attach, spelled_out, plain_errors
+from lit_adv.data.module import ImageNetSubset
+from lit_adv.evaluation.callback import Evaluation
+from lit_adv.models.sharing import shared_models
+from lit_adv.reporting.run_table import run_table
+
+
+class TestCLI(LightningCLI):
+    """Attack a surrogate, score the targets and write a run folder."""
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        add_evaluation(parser)
+        parser.add_argument("--out", type=str | None, help="The run folder. By default, a folder below runs/.")
+
+    def evaluation(self) -> Evaluation:
+        config: Any = self.config
+        attack: Any = self.model
+        if type(config.seed_everything) is int:
+            attack.seed = attack.seed or config.seed_everything
+        dumped = yaml.safe_load(self.parser.dump(config, skip_none=False))
+        evaluation = Evaluation(config.out or _default_folder(attack, dumped["data"]), **self.config_init["eval"])
+        evaluation.config = {"trainer": dumped["trainer"]}
+        return evaluation
+
+
+def _default_folder(attack: Attack, data: dict[str, Any]) -> Path:
+    """Named after the settings, so that the same command resumes and another one starts afresh."""
+    selection = {key: value for key, value in data.items() if key not in ("batch_size", "num_workers")}
+    digest = hashlib.sha256(json.dumps([attack.config(), selection], sort_keys=True).encode()).hexdigest()
+    return Path("runs", f"{type(attack).__name__.lower()}-{digest[:6]}")
+
+
+def test(arguments: Sequence[str]) -> None:
+    with shared_models():
+        with plain_errors():
+            cli = TestCLI(
+                Attack,
+                ImageNetSubset,
+                args=spelled_out(arguments),
+                run=False,
+                subclass_mode_model=True,
+                save_config_callback=None,
+                seed_everything_default=False,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+                trainer_defaults=TRAINER_DEFAULTS,
+                parser_kwargs={"prog": "lit-adv test", "description": TestCLI.__doc__, **PARSER_OPTIONS},
+            )
+        attack, data, trainer, evaluation = cli.model, cli.datamodule, cli.trainer, cli.evaluation()
+        attach(trainer, evaluation, type(attack).__name__)
+        if trainer.is_global_zero and trainer.num_nodes == 1:
+            # Before the other ranks start, so that a mistake costs no launch.
+            evaluation.open(attack, data, trainer.strategy.root_device)
+        trainer.test(attack, datamodule=data, verbose=False)
+    if trainer.is_global_zero:
+        table = run_table(evaluation.results)
+        table.notes.append(f"Saved in {evaluation.folder.path}")
+        table.show()

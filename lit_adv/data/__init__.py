@@ -1,0 +1,1 @@
+"""Finding, labelling and decoding images."""

@@ -1,0 +1,147 @@
+"""The LightningDataModule."""
+
+import functools
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from lit_adv.data.batch import UNKNOWN, Batch
+from lit_adv.data.classes import Classes
+from lit_adv.data.images import PHOTOS, Resize, decode
+from lit_adv.data.dataset import SampleSet
+from lit_adv.data.label_check import check_dataset
+from lit_adv.data.layouts import PREDICTED, Catalog, discover
+from lit_adv.data.samples import Sample, balanced_subset
+from lit_adv.errors import InputError
+from lit_adv.metrics.quality import SSIM_WINDOW
+from lit_adv.models.classifier import Classifier
+from lit_adv.pixels import from_levels
+
+MAX_SIZE = 4096
+
+
+class ImageNetSubset(LightningDataModule):
+    """Images and labels in any of the usual layouts.
+
+    Args:
+        root: A folder of images or of parquet files. Without it, the built-in photographs are used.
+        labels: A label file, or 'predicted' for the surrogate's own predictions. By default it is looked for.
+        label_base: The first class number in the labels, 0 or 1. By default it follows the layout.
+        limit: Take a seeded, class-balanced subset of this many images.
+        size: The side of the attacked images. By default it is the surrogate's.
+        batch_size: Images per device and batch. By default the attack chooses.
+        resize: For images of another size: 'crop' takes the central square, 'squash' the whole image.
+        crop_fraction: The share of the shorter side that 'crop' keeps. ImageNet's protocol is 0.875.
+        partial: Use only the images that are both listed and present, where a mismatch would be an error.
+        check_labels: Stop if the surrogate finds the labels shifted or unrelated.
+        seed: Chooses the subset.
+        num_workers: Decoding processes. By default there are none on a CPU, and up to 8 beside a GPU.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str] | None = None,
+        labels: str | os.PathLike[str] | None = None,
+        label_base: int | None = None,
+        limit: int | None = None,
+        size: int | None = None,
+        batch_size: int | None = None,
+        resize: Resize = "crop",
+        crop_fraction: float = 1.0,
+        partial: bool = False,
+        check_labels: bool = True,
+        seed: int = 0,
+        num_workers: int | None = None,
+    ) -> None:
+        super().__init__()
+        for name, value, valid, wanted in (
+            ("label_base", label_base, label_base in (None, 0, 1), "0 or 1"),
+            ("limit", limit, limit is None or limit > 0, "at least 1"),
+            ("size", size, size is None or SSIM_WINDOW <= size <= MAX_SIZE, f"from {SSIM_WINDOW} to {MAX_SIZE}"),
+            ("batch_size", batch_size, batch_size is None or batch_size > 0, "at least 1"),
+            ("resize", resize, resize in ("crop", "squash"), "crop or squash"),
+            ("crop_fraction", crop_fraction, 0 < crop_fraction <= 1, "above 0 and at most 1"),
+            ("num_workers", num_workers, (num_workers or 0) >= 0, "at least 0"),
+        ):
+            if not valid:
+                raise InputError(f"--data.{name} must be {wanted}, not {value}.")
+        self.root = None if root is None else Path(root).expanduser().absolute()
+        self.labels = None if labels is None else os.fspath(labels)
+        self.label_base = label_base
+        self.limit = limit
+        self.size = size
+        self.batch_size = batch_size
+        self.resize = resize
+        self.crop_fraction = crop_fraction
+        self.partial = partial
+        self.check_labels = check_labels
+        self.seed = seed
+        self.num_workers = num_workers
+        self._fitted: dict[str | None, SampleSet] = {}
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return discover(self.root or PHOTOS, self.labels, self.partial)
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        return balanced_subset(self.catalog.samples, self.limit, self.seed) if self.limit else self.catalog.samples
+
+    @cached_property
+    def inspected(self) -> list[tuple[str, tuple[int, int]]]:
+        """Each sample's digest and size."""
+        return [sample.inspect() for sample in self.samples]
+
+    def fitted_to(self, model: Classifier | None, device: torch.device) -> SampleSet:
+        """The images at a surrogate's size, with labels that index its outputs and have been checked against it."""
+        key = model and model.digest
+        if key not in self._fitted:
+            size = self.size or ((model.size or self._own_size()) if model else 224)
+            outputs = model.count_classes(torch.full((1, 3, size, size), 0.5, device=device)) if model else None
+            base = self.catalog.base if self.label_base is None else self.label_base
+            dataset = SampleSet(
+                self.samples, Classes(self.catalog, base, outputs), size, self.resize, self.crop_fraction
+            )
+            if model and self.check_labels:
+                check_dataset(dataset, model, device)
+            self._fitted[key] = dataset
+        return self._fitted[key]
+
+    def _own_size(self) -> int:
+        sides = {side for _, size in self.inspected for side in size}
+        if len(sides) > 1 or not SSIM_WINDOW <= min(sides) <= MAX_SIZE:
+            raise InputError("The surrogate declares no input size and the images give none. Set --data.size.")
+        return min(sides)
+
+    def settings(self, dataset: SampleSet) -> dict[str, Any]:
+        """The arguments that select the same images and labels from any working directory."""
+        kept = ("limit", "batch_size", "resize", "crop_fraction", "partial", "check_labels", "seed", "num_workers")
+        origin = self.catalog.origin
+        return {
+            "root": self.root and str(self.root),
+            "labels": {"paths": None, "parquet": None, PREDICTED: self.labels}.get(origin, os.path.abspath(origin)),
+            "label_base": dataset.classes.base,
+            "size": dataset.size,
+            **{name: getattr(self, name) for name in kept},
+        }
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        trainer = self.trainer
+        attack = trainer.lightning_module if trainer else None
+        device = trainer.strategy.root_device if trainer else torch.device("cpu")
+        dataset = self.fitted_to(getattr(attack, "members", [None])[0], device)
+        ranks = trainer.world_size if trainer else 1
+        beside_gpu = 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) // ranks, len(dataset) // 128)
+        return DataLoader(
+            dataset,
+            batch_size=self.batch_size or getattr(attack, "default_batch_size", 16),
+            sampler=DistributedSampler(dataset, ranks, trainer.global_rank, False) if trainer and ranks > 1 else None,
+            num_workers=beside_gpu if self.num_workers is None else self.num_workers,
+            collate_fn=functools.partial(dataset.collate, targeted=getattr(attack, "targeted", False)),
+        )

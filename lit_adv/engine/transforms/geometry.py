@@ -1,0 +1,41 @@
+"""Coordinates and per-image matrices that the geometric transforms share."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def pixel_grid(images: Tensor) -> tuple[Tensor, Tensor]:
+    """Row and column numbers, shaped (1, H, 1) and (1, 1, W)."""
+    rows, columns = (torch.arange(side, device=images.device, dtype=images.dtype) for side in images.shape[-2:])
+    return rows.view(1, -1, 1), columns.view(1, 1, -1)
+
+
+def sample(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Read the images bilinearly at per-pixel coordinates; outside is black."""
+    height, width = images.shape[-2:]
+    grid = torch.stack(torch.broadcast_tensors((2 * columns + 1) / width - 1, (2 * rows + 1) / height - 1), -1)
+    return F.grid_sample(images, grid, align_corners=False)
+
+
+def separable(images: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """Apply one matrix per image to its columns and another to its rows."""
+    return down.unsqueeze(-3) @ images @ across.unsqueeze(-3).mT
+
+
+def interpolation(positions: Tensor, side: int) -> Tensor:
+    """The matrix that reads a line of `side` pixels linearly at `positions`."""
+    return (1 - (positions[..., None] - torch.arange(side, device=positions.device)).abs()).clamp(min=0)
+
+
+def source_of(index: Tensor, old: Tensor | int, new: Tensor | int) -> Tensor:
+    """Where pixel `index` of a line that is resized from `old` to `new` pixels comes from."""
+    return ((index + 0.5) * old / new - 0.5).clamp(min=0).minimum(torch.as_tensor(old).to(index) - 1)
+
+
+def dct_matrix(index: Tensor, size: Tensor) -> Tensor:
+    """The orthonormal DCT-II, for pixels at `index` within segments of `size` pixels."""
+    frequency, size = index[..., None], size[..., None]
+    return torch.cos(math.pi * frequency * (index[..., None, :] + 0.5) / size) * ((1 + (frequency > 0)) / size).sqrt()

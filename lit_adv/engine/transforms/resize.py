@@ -1,0 +1,31 @@
+"""The resize-and-pad of DI-FGSM."""
+
+import torch
+from torch import Tensor
+
+from lit_adv.engine.draws import Draws
+from lit_adv.engine.transforms.base import Transform
+from lit_adv.engine.transforms.geometry import interpolation, separable, source_of
+from lit_adv.errors import InputError
+
+
+class ResizePad(Transform):
+    """Enlarge by up to `rate`, pad with black at a random offset to `rate`, and resize back."""
+
+    def __init__(self, rate: float = 1.1) -> None:
+        if not 1 <= rate <= 4:
+            raise InputError(f"A resize rate must lie in [1, 4], not {rate}.")
+        self.rate = rate
+
+    def __call__(self, images: Tensor, draws: Draws) -> Tensor:
+        growth = draws.uniform(1).to(images)
+        down, across = (self._matrix(side, growth, draws.uniform(1).to(images)) for side in images.shape[-2:])
+        return separable(images, down, across)
+
+    def _matrix(self, side: int, growth: Tensor, place: Tensor) -> Tensor:
+        """All three steps along one axis. As one matrix, every image can have sizes of its own."""
+        canvas = int(side * self.rate)
+        size = side + (growth * (canvas - side)).floor()
+        inside = torch.arange(canvas).to(size) - (place * (canvas - size + 1)).floor()
+        enlarge = interpolation(source_of(inside, side, size), side) * ((inside >= 0) & (inside < size))[..., None]
+        return interpolation(source_of(torch.arange(side).to(size), canvas, side), canvas) @ enlarge

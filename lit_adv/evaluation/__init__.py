@@ -1,0 +1,1 @@
+"""Scoring an attack on target models, and the run folder."""

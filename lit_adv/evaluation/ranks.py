@@ -1,0 +1,29 @@
+"""Keeping the ranks in step when one of them fails."""
+
+from collections.abc import Callable
+
+import torch.distributed as dist
+
+from lit_adv.errors import InputError, RunError, first_line
+
+
+def share(error: BaseException | None) -> Exception | None:
+    """Wait for all ranks, and return the first error that any of them met."""
+    plain = error if error is None or isinstance(error, InputError | RunError) else RunError(first_line(error))
+    errors: list[Exception | None] = [plain]
+    if dist.is_available() and dist.is_initialized():
+        errors *= dist.get_world_size()
+        dist.all_gather_object(errors, plain)
+    return next((found for found in errors if found), None)
+
+
+def together(work: Callable[[], object]) -> None:
+    """Do some work on every rank; if it fails on one, it raises on all."""
+    try:
+        work()
+    except Exception as error:
+        share(error)
+        raise
+    if failure := share(None):
+        failure.from_another_rank = True  # type: ignore[attr-defined]
+        raise failure

@@ -1,0 +1,88 @@
+"""Opening a run folder for a command, and completing it. Only the first rank does either."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import yaml
+
+from lit_adv.attacks.base import Attack
+from lit_adv.data.batch import UNKNOWN
+from lit_adv.data.dataset import SampleSet
+from lit_adv.data.images import RUN_MARKER
+from lit_adv.data.module import ImageNetSubset
+from lit_adv.errors import InputError, RunError, some
+from lit_adv.evaluation.folder import FORMAT, RESULTS, RunFolder
+from lit_adv.evaluation.manifest import Manifest, differences, merged
+from lit_adv.evaluation.scoring import Scorer
+from lit_adv.evaluation.spreadsheet import csv_lines, sample_rows
+from lit_adv.evaluation.summary import Results, summarise
+
+
+def describe(
+    attack: Attack, layers: list[list[str]], data: ImageNetSubset, dataset: SampleSet, scorer: Scorer
+) -> Manifest:
+    config, signatures = attack.config(), {member.signature for member in attack.members}
+    targets = dataset.targets if attack.targeted else [UNKNOWN] * len(dataset)
+    inputs = zip(dataset.samples, data.inspected, dataset.labels, targets, strict=True)
+    own_filters = {each.name: each.digest for each in (*scorer.corruptions, *scorer.defences) if each.digest}
+    return {
+        "format": FORMAT,
+        "attack": {
+            "name": type(attack).__name__,
+            "variant": attack.variant(),
+            "class_path": config["class_path"],
+            "surrogates": [member.name for member in attack.members],
+            "layers": layers,
+            "settings": config["init_args"],
+            "changed": list(attack.changed_settings()),
+            "weights": attack.weights(),
+        },
+        "framing": {"size": dataset.size, "resize": data.resize, "crop_fraction": data.crop_fraction},
+        "weights": {model.name: model.digest for model in scorer.models} | attack.weights() | own_filters,
+        "models": {
+            model.name: {"white_box": model.signature in signatures, **model.describe()} for model in scorer.models
+        },
+        "corruptions": [each.name for each in scorer.corruptions],
+        "defences": [each.name for each in scorer.defences],
+        "inputs": {sample.id: [sample.file, digest, label, target] for sample, (digest, _), label, target in inputs},
+    }
+
+
+def begin(folder: RunFolder, manifest: Manifest, config: dict[str, Any]) -> Manifest:
+    """Claim the folder, or refuse it if its finished images are not this command's."""
+    folder.lock()
+    try:
+        old, records = folder.read_json(RUN_MARKER), folder.records()
+        if old and any("files" in record for record in records.values()):
+            if found := list(differences(old, manifest, records)):
+                raise InputError(f"{folder.path} holds another run: {'; '.join(found)}. Choose another --out.")
+            manifest = merged(old, manifest)
+        folder.compact()
+        folder.write_json(RUN_MARKER, manifest)
+        folder.write_text("config.yaml", [yaml.safe_dump(config, sort_keys=False, allow_unicode=True)])
+    except BaseException:
+        folder.unlock()
+        raise
+    return manifest
+
+
+def complete(folder: RunFolder, manifest: Manifest, listeners: Iterable[Callable[[Results], None]]) -> Results:
+    """Write the summaries, `results.json` last."""
+    stored = folder.compact()
+    records = [stored[name] for name in manifest["inputs"] if name in stored]
+    if unreadable := [record["unreadable"].rstrip(".") for record in records if "unreadable" in record]:
+        raise InputError(
+            f"{some(unreadable)}. The other {len(records) - len(unreadable)} images are finished: "
+            "mend or remove what could not be read, and run the same command again."
+        )
+    if len(records) < len(manifest["inputs"]):
+        raise RunError(
+            f"Only {len(records)} of {len(manifest['inputs'])} images are finished, so there is no table. "
+            "For fewer images use --data.limit. With several nodes, all must share the --out folder."
+        )
+    results = summarise(manifest, records)
+    folder.write_text("samples.csv", csv_lines(sample_rows(manifest, records)))
+    for listener in listeners:
+        listener(results)
+    folder.write_json(RESULTS, results)
+    return results

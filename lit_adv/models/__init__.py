@@ -1,0 +1,1 @@
+"""Classifiers with their preprocessing and feature taps, and the VAE."""

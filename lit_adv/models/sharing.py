@@ -1,0 +1,28 @@
+"""Lets the cells of a sweep share each named model."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_loaded: ContextVar[dict[Any, Any] | None] = ContextVar("loaded", default=None)
+
+
+@contextmanager
+def shared_models() -> Iterator[None]:
+    """Inside this block a name loads once. Outside it every load reads its files anew."""
+    token = _loaded.set({})
+    try:
+        yield
+    finally:
+        _loaded.reset(token)
+
+
+def shared(load: Callable[[str], T], name: str) -> T:
+    loaded = _loaded.get()
+    if loaded is None:
+        return load(name)
+    if (load, name) not in loaded:
+        loaded[load, name] = load(name)
+    return loaded[load, name]

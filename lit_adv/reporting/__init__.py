@@ -1,0 +1,1 @@
+"""TensorBoard, tables and figures."""
