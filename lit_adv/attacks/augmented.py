@@ -145,11 +145,12 @@ class DEM(MIFGSM):
     def alpha(self, steps: int | None = None) -> float:
         return super().alpha(steps=1)
 
-    def craft(self, job: Job) -> Tensor:
-        phase = self.phase(MeanLogits([ResizePad(rate) for rate in self.rates], self.loss))
+    def images_at_once(self, images: Tensor) -> int:
         # An image's copies share one backward pass, so fewer images go at a time.
-        size = -(-len(job.images) // len(self.rates))
-        return torch.cat([run(phase, job.part(slice(row, row + size))) for row in range(0, len(job.images), size)])
+        return max(1, super().images_at_once(images) // len(self.rates))
+
+    def craft(self, job: Job) -> Tensor:
+        return run(self.phase(MeanLogits([ResizePad(rate) for rate in self.rates], self.loss)), job)
 
 
 class OPS(MIFGSM):

@@ -66,6 +66,8 @@ class Attack(_Configured):
 
     #: The layer that 'auto' stands for, by architecture.
     known_layers: ClassVar[Mapping[str, str]] = KNOWN_LAYERS
+    #: How many images of 224 px a CPU attacks at a time.
+    cpu_images = 16
 
     def __post_init__(self) -> None:
         AttackModule.__init__(self)
@@ -120,17 +122,35 @@ class Attack(_Configured):
             surrogate = Surrogate(self.members, self.layers(clean), self.precision, clean)
             job = Job(clean, labels, targets, batch.ids, draws, surrogate, self.watchers)
             started = time.perf_counter()
-            try:
-                images = self.craft(job)
-            except StopIteration as error:  # Lightning would take it for the end of the data
-                raise RunError(f"{type(self).__name__} raised StopIteration.") from error
-            if not images.isfinite().all():
-                raise RunError(f"{type(self).__name__} made an image that holds a NaN or an infinity.")
-            images = self.budget().settle(images.detach(), clean)
+            size = self.images_at_once(clean)
+            parts = [job.part(slice(row, row + size)) for row in range(0, len(clean), size)]
+            images = torch.cat([self._settled(part) for part in parts])
+            baselines = [part.baseline for part in parts if part.baseline is not None]
             surrogate.cost.seconds = time.perf_counter() - started
         return Outcome(
-            batch.ids, clean, job.baseline, images, labels, targets, surrogate.cost, surrogate.tuned[0].dtype
+            batch.ids,
+            clean,
+            torch.cat(baselines) if baselines else None,
+            images,
+            labels,
+            targets,
+            surrogate.cost,
+            surrogate.tuned[0].dtype,
         )
+
+    def images_at_once(self, images: Tensor) -> int:
+        """How many images `craft` gets. On a CPU, larger tensors come as fresh pages each time, which is slow."""
+        fitting = max(1, self.cpu_images * 224**2 // images[0, 0].numel())
+        return min(fitting, len(images)) if images.is_cpu else len(images)
+
+    def _settled(self, job: Job) -> Tensor:
+        try:
+            images = self.craft(job)
+        except StopIteration as error:  # Lightning would take it for the end of the data
+            raise RunError(f"{type(self).__name__} raised StopIteration.") from error
+        if not images.isfinite().all():
+            raise RunError(f"{type(self).__name__} made an image that holds a NaN or an infinity.")
+        return self.budget().settle(images.detach(), job.images)
 
     def _aims(self, clean: Tensor, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor | None]:
         classes = self.count_classes(clean)

@@ -26,6 +26,7 @@ class LatentMagic(Attack):
 
     # The decoder holds about 1.2 GiB of activations per image of 224 px in fp32.
     default_batch_size = 4
+    cpu_images = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()

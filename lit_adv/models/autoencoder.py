@@ -13,7 +13,7 @@ from lit_adv.errors import InputError, first_line
 from lit_adv.models.classifier import weights_digest
 from lit_adv.models.precision import GradientScale, plain_torch
 from lit_adv.models.sharing import shared
-from lit_adv.models.tuning import FusedUpsample, frozen_copy
+from lit_adv.models.tuning import FrozenGroupNorm, FusedUpsample, frozen_copy
 
 DEFAULT_VAE = "stabilityai/sd-vae-ft-mse"
 
@@ -52,6 +52,12 @@ class Autoencoder:
             for block in decoder[1].up_blocks:
                 if block.upsamplers:
                     block.upsamplers = nn.ModuleList(FusedUpsample(step.conv) for step in block.upsamplers)
+            # Channels-last is measured to pay on a CPU only.
+            if device.type == "cpu":
+                for name, norm in list(decoder.named_modules()):
+                    if isinstance(norm, nn.GroupNorm):
+                        decoder.set_submodule(name, FrozenGroupNorm(norm))
+                decoder.to(memory_format=torch.channels_last)
             self._decoders[device, dtype] = decoder.to(device, dtype)
         return self._decoders[device, dtype]
 
