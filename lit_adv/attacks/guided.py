@@ -9,7 +9,7 @@ from lit_adv.engine.guides import AlignedShift, Form, GuidedShift, Regression, s
 from lit_adv.engine.job import Job
 from lit_adv.engine.loop import run
 from lit_adv.engine.objectives import Objective
-from lit_adv.engine.transforms import Transform
+from lit_adv.engine.transforms import Chain, ResizePad, Sometimes, Transform
 from lit_adv.errors import InputError
 
 _BETA = "β, how much of the guide each step keeps."
@@ -88,6 +88,11 @@ class TRAP(TwoPhaseAttack, AIMIFGSM):
     gamma: float = setting(0.8, _GAMMA, low=0)
     beta: float = setting(0.8, _BETA, low=0, high=1)
     aligned: bool = setting(False, "Our variant: warp the clean image and the guide along with the adversarial one.")
+    resize_rate: float = setting(1.0, "Above 1, DIM's resize-and-pad follows the warp, as in Fig. 6.", low=1, high=4)
+
+    def warp(self) -> Transform:
+        resizing = [Sometimes(ResizePad(self.resize_rate), self.probability)] if self.resize_rate > 1 else []
+        return Chain([super().warp(), *resizing]) if resizing else super().warp()
 
     def variant(self) -> str | None:
         return "aligned variant" if self.aligned else None

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 from torch.utils.data import DistributedSampler
 
@@ -82,11 +82,7 @@ class AttackModule(LightningModule):
         raise NotImplementedError
 
     def setup(self, stage: str) -> None:
-        if self.trainer.precision != "32-true":
-            raise InputError(
-                f"--trainer.precision {self.trainer.precision} would change the images and the scores. "
-                "Leave it at 32, and use --model.precision for the gradient passes."
-            )
+        check_precision(self.trainer)
 
     def on_test_start(self) -> None:
         self._seen = 0
@@ -146,10 +142,18 @@ class AttackModule(LightningModule):
             if self.targeted or name != "targeted_success_rate":
                 self.log(name, metric)  # type: ignore[arg-type]
 
-    def on_test_model_eval(self) -> None:
-        super().on_test_model_eval()
-        if not any(self.trainer.num_test_batches):
+    def teardown(self, stage: str) -> None:
+        # No other hook runs for an empty dataset, which Lightning reports as a success.
+        if stage == "test" and not any(self.trainer.num_test_batches):
             raise InputError("There are no images to attack.")
+
+
+def check_precision(trainer: Trainer) -> None:
+    if trainer.precision != "32-true":
+        raise InputError(
+            f"--trainer.precision {trainer.precision} would change the images and the scores. "
+            "Leave it at 32, and use --model.precision for the gradient passes."
+        )
 
 
 def exit_on_signal(number: int, _: FrameType | None) -> None:

@@ -15,6 +15,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 import lit_adv
 from lit_adv.attacks.base import Attack
+from lit_adv.attacks.module import check_precision
 from lit_adv.attacks.settings import number
 from lit_adv.errors import InputError, first_line, suggest
 from lit_adv.evaluation.callback import Evaluation
@@ -49,6 +50,7 @@ def add_evaluation(parser: Any) -> None:
 
 def attach(trainer: Trainer, evaluation: Evaluation, title: str) -> None:
     """Give a Trainer the run's callbacks, with our progress bar in the place of Lightning's."""
+    check_precision(trainer)
     callbacks: list[Any] = trainer.callbacks  # type: ignore[attr-defined]
     if bar := trainer.progress_bar_callback:
         callbacks[callbacks.index(bar)] = ImageProgress(title)

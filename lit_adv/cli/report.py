@@ -1,1 +1,29 @@
-def report(a): ...
+"""`lit-adv report`: tables and figures from finished runs."""
+
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from typing import get_args
+
+from lit_adv.reporting.report import write_report
+from lit_adv.reporting.transfer import Metric
+
+
+def report(arguments: Sequence[str]) -> None:
+    parser = ArgumentParser(
+        "lit-adv report", description="Make tables and figures from finished runs.", exit_on_error=False
+    )
+    parser.add_argument("folders", nargs="+", metavar="DIR", help="a run folder, or a folder of them")
+    parser.add_argument("--out", metavar="DIR", help="where to save Markdown, CSV, LaTeX and figures")
+    parser.add_argument(
+        "--metric",
+        action="append",
+        choices=get_args(Metric),
+        metavar="NAME",
+        help=f"what the cells hold; repeat it for more tables: {', '.join(get_args(Metric))}",
+    )
+    options = parser.parse_intermixed_args(arguments)
+    tables = write_report(options.folders, options.out, options.metric or ())
+    if options.out:
+        tables[-1].notes.append(f"Saved in {options.out}")
+    for table in tables:
+        table.show()

@@ -96,8 +96,12 @@ class Evaluation(Callback):
             probe = torch.full((1, 3, dataset.size, dataset.size), 0.5, device=device)
             common_classes(scorer.models, probe)
             attack.check_inputs([sample.id for sample in dataset.samples], probe)
-        manifest = run.describe(attack, attack.layers(probe), data, dataset, scorer)
+        manifest = run.describe(attack, probe, data, dataset, scorer)
         return manifest | {"label": self.label, "snapshots": self.snapshots}
+
+    def is_finished(self, attack: Attack, data: ImageNetSubset, device: torch.device) -> bool:
+        """Check everything, and say whether the folder already holds this run, complete."""
+        return run.is_finished(self.folder, self.check(attack, data, device), self._scorer(attack))
 
     def open(self, attack: Attack, data: ImageNetSubset, device: torch.device) -> None:
         """Check everything and claim the folder, unless that has been done."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import yaml
+from torch import Tensor
 
 from lit_adv.attacks.base import Attack
 from lit_adv.data.batch import UNKNOWN
@@ -11,16 +12,15 @@ from lit_adv.data.dataset import SampleSet
 from lit_adv.data.images import RUN_MARKER
 from lit_adv.data.module import ImageNetSubset
 from lit_adv.errors import InputError, RunError, some
-from lit_adv.evaluation.folder import FORMAT, RESULTS, RunFolder
+from lit_adv.evaluation.folder import FORMAT, RESULTS, Record, RunFolder
 from lit_adv.evaluation.manifest import Manifest, differences, merged
 from lit_adv.evaluation.scoring import Scorer
 from lit_adv.evaluation.spreadsheet import csv_lines, sample_rows
 from lit_adv.evaluation.summary import Results, summarise
 
 
-def describe(
-    attack: Attack, layers: list[list[str]], data: ImageNetSubset, dataset: SampleSet, scorer: Scorer
-) -> Manifest:
+def describe(attack: Attack, probe: Tensor, data: ImageNetSubset, dataset: SampleSet, scorer: Scorer) -> Manifest:
+    layers, spans = attack.layers(probe), attack.members[0].survey(probe).spans
     config, signatures = attack.config(), {member.signature for member in attack.members}
     targets = dataset.targets if attack.targeted else [UNKNOWN] * len(dataset)
     inputs = zip(dataset.samples, data.inspected, dataset.labels, targets, strict=True)
@@ -33,6 +33,7 @@ def describe(
             "class_path": config["class_path"],
             "surrogates": [member.name for member in attack.members],
             "layers": layers,
+            "depth": max((spans[layer][1] for layer in layers[0]), default=1.0),
             "settings": config["init_args"],
             "changed": list(attack.changed_settings()),
             "weights": attack.weights(),
@@ -48,14 +49,35 @@ def describe(
     }
 
 
+def _earlier(folder: RunFolder, manifest: Manifest, records: dict[str, Record]) -> Manifest | None:
+    """The manifest of the folder's finished images, if it has any. They must be this command's."""
+    old = folder.read_json(RUN_MARKER)
+    if not old or not any("files" in record for record in records.values()):
+        return None
+    if found := list(differences(old, manifest, records)):
+        raise InputError(f"{folder.path} holds another run: {'; '.join(found)}. Choose another --out.")
+    return old
+
+
+def is_finished(folder: RunFolder, manifest: Manifest, scorer: Scorer) -> bool:
+    """Whether the command has nothing left to do in the folder."""
+    records = folder.records()
+    old, results = _earlier(folder, manifest, records), folder.read_json(RESULTS)
+    if not (old and results and results["label"] == manifest["label"]):
+        return False
+    # Records of a later command may be complete while its summary was never written.
+    summarised = (folder.path / RESULTS).stat().st_mtime_ns >= (folder.path / RUN_MARKER).stat().st_mtime_ns
+    return summarised and all(
+        name in records and not scorer.lacks(records[name]) and (folder.path / "images" / f"{name}.png").exists()
+        for name in manifest["inputs"]
+    )
+
+
 def begin(folder: RunFolder, manifest: Manifest, config: dict[str, Any]) -> Manifest:
     """Claim the folder, or refuse it if its finished images are not this command's."""
     folder.lock()
     try:
-        old, records = folder.read_json(RUN_MARKER), folder.records()
-        if old and any("files" in record for record in records.values()):
-            if found := list(differences(old, manifest, records)):
-                raise InputError(f"{folder.path} holds another run: {'; '.join(found)}. Choose another --out.")
+        if old := _earlier(folder, manifest, folder.records()):
             manifest = merged(old, manifest)
         folder.compact()
         folder.write_json(RUN_MARKER, manifest)

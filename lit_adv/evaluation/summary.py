@@ -195,6 +195,7 @@ def _curve(
                 "delta_ssim": float(1 - after.mean() / before.mean()),
                 "delta_accuracy": _ratio(_counts(DeltaAccuracy, predicted["baseline"], adversarial, labels)),
                 "sdm": _sdm(predicted["baseline"], adversarial, labels, after, before),
+                "sdm_against_clean": _sdm(predicted["clean"], adversarial, labels, after),
             }
         )
     return curve

@@ -147,10 +147,17 @@ def _from_torchvision(name: str) -> tuple[nn.Module, dict[str, Any]]:
 
 def _from_transformers(repository: str) -> tuple[nn.Module, dict[str, Any]]:
     from transformers import AutoModelForImageClassification  # slow to import, and seldom needed
+    from transformers.utils import logging
 
-    network, report = AutoModelForImageClassification.from_pretrained(
-        repository, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-    )
+    bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        network, report = AutoModelForImageClassification.from_pretrained(
+            repository, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+    finally:
+        if bars:
+            logging.enable_progress_bar()
     if missing := report["missing_keys"]:
         raise InputError(f"hf:{repository} is not a trained classifier: it has no weights for {min(missing)}.")
     return network, _transformers_facts(repository)

@@ -12,7 +12,8 @@ _loaded: ContextVar[dict[Any, Any] | None] = ContextVar("loaded", default=None)
 @contextmanager
 def shared_models() -> Iterator[None]:
     """Inside this block a name loads once. Outside it every load reads its files anew."""
-    token = _loaded.set({})
+    outer = _loaded.get()
+    token = _loaded.set({} if outer is None else outer)
     try:
         yield
     finally:

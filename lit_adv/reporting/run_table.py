@@ -14,11 +14,13 @@ def attack_name(results: Results) -> str:
 def run_table(results: Results) -> Table:
     quality, transfer, models = results["quality"], results["transfer"], results["models"]
     reconstructed = quality["baseline_ssim"] < 1
-    rows = [
-        {"Model": name + " *" * model["white_box"], **_scores(model, reconstructed)} for name, model in models.items()
-    ]
+    rows = []
     for name, model in models.items():
-        rows += [{"Model": f"{name} behind {defence}", **_rates(rates)} for defence, rates in model["defences"].items()]
+        rows.append({"Model": name + " *" * model["white_box"], **_scores(model, reconstructed)})
+        rows += [{"Model": f"  behind {defence}", **_rates(rates)} for defence, rates in model["defences"].items()]
+        for corruption, rate in model["destruction_rate"].items():
+            interval = model["intervals"]["destruction_rate"][corruption]
+            rows.append({"Model": f"  after {corruption}", "Destroyed": percent(rate, interval)})
     if transfer["models"] > 1:
         rows.append({"Model": "Mean transfer", **_rates(transfer)})
     header = list(dict.fromkeys(key for row in rows for key in row))
@@ -57,4 +59,4 @@ def _scores(model: dict[str, Any], reconstructed: bool) -> dict[str, str]:
             "SDM vs clean": fixed(model["sdm_against_clean"], 1),
             "Recon. acc.": percent(model["baseline_accuracy"]),
         }
-    return cells | {f"Destroyed, {name}": percent(rate) for name, rate in model["destruction_rate"].items()}
+    return cells

@@ -1,0 +1,130 @@
+"""A sweep file, and the cells that it spans."""
+
+import dataclasses
+import hashlib
+import inspect
+import json
+import pkgutil
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+
+from lit_adv.attacks.base import Attack
+from lit_adv.cli.arguments import attack_class_path, with_fractions
+from lit_adv.errors import InputError, first_line, suggest
+from lit_adv.reporting.runs import value_text
+from lit_adv.reporting.transfer import Metric
+
+MAX_CELLS = 10_000
+_SECTIONS = {
+    "description": str,
+    "attacks": list,
+    "surrogates": list,
+    "model": dict,
+    "grid": dict,
+    "data": dict,
+    "eval": dict,
+    "trainer": dict,
+    "metrics": list,
+}
+
+
+@dataclasses.dataclass
+class Cell:
+    #: The run folder's name.
+    name: str
+    class_path: str
+    settings: dict[str, Any]
+    label: str | None
+
+
+def read_sweep(path: Path) -> dict[str, Any]:
+    """The file's sections, each present and of the right kind."""
+    try:
+        loaded = with_fractions(yaml.safe_load(path.read_bytes()))
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read {path}: {' '.join(str(error).split())}") from error
+    if not isinstance(loaded, dict) or not loaded.get("attacks"):
+        raise InputError(f"{path} is not a sweep: it needs a list of 'attacks'.")
+    for key, value in loaded.items():
+        if key not in _SECTIONS:
+            raise InputError(f"{path} has an unknown section '{key}'.{suggest(str(key), _SECTIONS)}")
+        if value is not None and not isinstance(value, _SECTIONS[key]):
+            raise InputError(f"In {path}, '{key}' must be a {_SECTIONS[key].__name__}.")
+    for metric in loaded.get("metrics") or ():
+        if metric not in get_args(Metric):
+            raise InputError(f"{path} has an unknown metric '{metric}'. Choose from {', '.join(get_args(Metric))}.")
+    return {key: loaded.get(key) or kind() for key, kind in _SECTIONS.items()}
+
+
+def cells(sweep: dict[str, Any], overrides: dict[str, Any]) -> list[Cell]:
+    """Every combination. Shared settings and `overrides` go to the attacks that have them."""
+    entries = [_entry(entry) for entry in sweep["attacks"]]
+    known = {name for path, _ in entries for name in _setting_names(path)}
+    for name in (*sweep["model"], *sweep["grid"], *overrides):
+        if name not in known:
+            raise InputError(f"No attack in the sweep has a setting '{name}'.{suggest(str(name), known)}")
+    found: list[Cell] = []
+    for path, entry in entries:
+        for cell in _cells(path, entry, sweep, overrides):
+            found.append(cell)
+            if len(found) > MAX_CELLS:
+                raise InputError(f"The sweep is over the limit of {MAX_CELLS} cells.")
+    name, count = Counter(cell.name for cell in found).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"The sweep lists the cell {name} twice.")
+    return found
+
+
+def _entry(entry: Any) -> tuple[str, dict[str, Any]]:
+    entry = {"attack": entry} if isinstance(entry, str) else entry
+    if not isinstance(entry, dict) or not isinstance(entry.get("attack"), str):
+        raise InputError(f"Each of 'attacks' is a name, or settings with the key 'attack'; {entry} is neither.")
+    return attack_class_path(entry["attack"]), {key: value for key, value in entry.items() if key != "attack"}
+
+
+def _setting_names(class_path: str) -> list[str]:
+    try:
+        kind = pkgutil.resolve_name(class_path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Cannot import the attack {class_path}: {first_line(error)}") from error
+    if not (isinstance(kind, type) and issubclass(kind, Attack)):
+        raise InputError(f"{class_path} is not a subclass of lit_adv.Attack.")
+    return list(inspect.signature(kind).parameters)
+
+
+def _cells(path: str, entry: dict[str, Any], sweep: dict[str, Any], overrides: dict[str, Any]) -> Iterator[Cell]:
+    names, attack = _setting_names(path), path.rpartition(".")[2]
+    own = {key: value for key, value in entry.items() if key not in ("label", "grid")}
+    own_grid = entry.get("grid") or {}
+    if not isinstance(own_grid, dict):
+        raise InputError(f"The grid of {attack} must map settings to lists.")
+    for name in (*own, *own_grid):
+        if name not in names:
+            raise InputError(f"{attack} has no setting '{name}'.{suggest(str(name), names)}")
+    shared_axes = ({"surrogate": sweep["surrogates"]} if sweep["surrogates"] else {}) | sweep["grid"]
+    axes = {name: values for name, values in shared_axes.items() if name in names and name not in own} | own_grid
+    for name, values in axes.items():
+        if not isinstance(values, list) or not values:
+            raise InputError(f"In a grid, '{name}' must be a list of values.")
+    axes = {name: values for name, values in axes.items() if name not in overrides}
+    label = None if entry.get("label") is None else str(entry["label"])
+    for values in product(*axes.values()):
+        distinct = own | dict(zip(axes, values, strict=True))
+        settings = {name: value for name, value in (sweep["model"] | distinct | overrides).items() if name in names}
+        yield Cell(_folder_name(attack, distinct), path, settings, label)
+
+
+def _folder_name(attack: str, settings: dict[str, Any]) -> str:
+    """Readable, safe, and the same whatever else the sweep holds."""
+    words = [
+        attack,
+        *(value_text(n, v) if n == "surrogate" else f"{n}-{value_text(n, v)}" for n, v in settings.items()),
+    ]
+    digest = hashlib.sha256(json.dumps([attack, settings], sort_keys=True, default=str).encode()).hexdigest()
+    return f"{re.sub(r'[^A-Za-z0-9_.]+', '-', '_'.join(words))[:80]}-{digest[:6]}"

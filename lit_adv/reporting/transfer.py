@@ -1,0 +1,167 @@
+"""The transfer table: one row per run, one column per model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, Literal
+
+from lit_adv.errors import InputError
+from lit_adv.reporting.run_table import images
+from lit_adv.reporting.runs import Run, run_label, setting_text, shared_settings
+from lit_adv.reporting.table import Table, fixed, percent
+
+Metric = Literal[
+    "success_rate",
+    "targeted_success_rate",
+    "accuracy",
+    "error_rate",
+    "added_error",
+    "delta_accuracy",
+    "delta_accuracy_against_clean",
+    "sdm",
+    "destruction_rate",
+]
+TITLES = {
+    "success_rate": "Success rate (%): images right when clean and wrong when attacked",
+    "targeted_success_rate": "Targeted success rate (%): images right when clean and on target when attacked",
+    "accuracy": "Accuracy under attack (%)",
+    "error_rate": "Error rate under attack (%)",
+    "added_error": "Error rate under attack minus the clean error rate (points)",
+    "delta_accuracy": "ΔAcc (%): the relative loss of accuracy from the attack's starting images",
+    "delta_accuracy_against_clean": "ΔAcc (%): the relative loss of accuracy from the clean images",
+    "sdm": "SDM from the attack's starting images / SDM from the clean images",
+    "destruction_rate": "Destruction rate (%): successful images that a corruption makes right again",
+}
+
+
+@dataclass
+class Cell:
+    value: float | None
+    interval: Sequence[float] | None = None
+    white_box: bool = False
+    #: SDM against the clean image, which stands beside SDM wherever that is shown.
+    against_clean: float | None = None
+
+
+def _cell(scores: dict[str, Any], metric: Metric, white_box: bool) -> Cell:
+    if metric == "error_rate":
+        return Cell(1 - scores["accuracy"], [1 - end for end in scores["intervals"]["accuracy"][::-1]], white_box)
+    if metric == "added_error":
+        return Cell(scores["clean_accuracy"] - scores["accuracy"], None, white_box)
+    return Cell(scores.get(metric), scores["intervals"].get(metric), white_box, scores.get("sdm_against_clean"))
+
+
+def _cells(run: Run, metric: Metric) -> Iterator[tuple[str, Cell]]:
+    for name, model in run.models.items():
+        if metric == "destruction_rate":
+            for corruption, rate in model[metric].items():
+                yield f"{name}, {corruption}", Cell(rate, model["intervals"][metric][corruption], model["white_box"])
+        else:
+            yield from ((title, _cell(scores, metric, model["white_box"])) for title, scores in _columns(name, model))
+
+
+def _columns(name: str, model: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    return [(name, model), *((f"{name} behind {defence}", scores) for defence, scores in model["defences"].items())]
+
+
+class TransferTable:
+    def __init__(self, runs: Sequence[Run], metric: Metric = "success_rate") -> None:
+        surrogates = list(dict.fromkeys(run.surrogate for run in runs))
+        self.runs = sorted(runs, key=lambda run: surrogates.index(run.surrogate))
+        self.metric = metric
+        self.cells = [dict(_cells(run, metric)) for run in self.runs]
+        self.columns = list(dict.fromkeys(title for row in self.cells for title in row))
+        if not self.columns or (
+            metric == "targeted_success_rate" and not any(run.settings["targeted"] for run in runs)
+        ):
+            raise InputError(f"None of these runs has a {metric}.")
+        # Means compare only over the same models.
+        self.common = [name for name in self.runs[0].models if all(name in row for row in self.cells)]
+
+    def mean(self, index: int) -> Cell:
+        cells = [cell for name in self.common if not (cell := self.cells[index][name]).white_box]
+        transfer = self.runs[index].results["transfer"]
+        interval = transfer["intervals"].get(self.metric) if transfer["models"] == len(cells) else None
+        return Cell(
+            _mean([cell.value for cell in cells]), interval, False, _mean([cell.against_clean for cell in cells])
+        )
+
+    def _rows(self) -> Iterator[tuple[str, str, dict[str, Cell], Cell | None, Run | None]]:
+        """Surrogate, name, cells, mean and run. Predicted labels differ by surrogate, and so does their clean row."""
+        seen = set()
+        for index, run in enumerate(self.runs):
+            labels = run.results["data"]["labels_digest"]
+            if labels not in seen and self.metric != "destruction_rate":
+                seen.add(labels)
+                yield self._clean_row(
+                    [other for other in self.runs if other.results["data"]["labels_digest"] == labels]
+                )
+            yield run.surrogate, run_label(run, self.runs), self.cells[index], self.mean(index), run
+
+    def _clean_row(self, runs: list[Run]) -> tuple[str, str, dict[str, Cell], None, None]:
+        as_error = self.metric in ("error_rate", "added_error")
+        columns = [column for run in runs for item in run.models.items() for column in _columns(*item)]
+        cells = {title: Cell(abs(as_error - scores["clean_accuracy"])) for title, scores in columns}
+        return "", "Clean error" if as_error else "Clean accuracy", cells, None, None
+
+    def table(self) -> Table:
+        several = len({run.surrogate for run in self.runs}) > 1
+        header = ["Surrogate", "Attack", *self.columns, "Mean", "Passes", "SSIM"]
+        rows = []
+        for surrogate, name, cells, mean, run in self._rows():
+            text: Callable[[Cell], str] = self._text if run else lambda cell: percent(cell.value)
+            figures = [text(cells[title]) if title in cells else "" for title in self.columns]
+            costs = (
+                [f"{run.results['passes_per_image']:g}", fixed(run.results["quality"]["ssim"], 3)] if run else ["", ""]
+            )
+            rows.append([surrogate, name, *figures, self._text(mean) if mean else "", *costs])
+        skip = 0 if several else 1
+        return Table(TITLES[self.metric], header[skip:], [row[skip:] for row in rows], self._notes(several), 2 - skip)
+
+    def _text(self, cell: Cell) -> str:
+        if self.metric == "sdm":
+            return f"{fixed(cell.value, 1)} / {fixed(cell.against_clean, 1)}" + " *" * cell.white_box
+        return percent(cell.value, cell.interval) + " *" * cell.white_box
+
+    def _notes(self, several: bool) -> list[str]:
+        results = self.runs[0].results
+        facts = [f"{images(results['images'])} of {results['data']['size']} px"]
+        facts += [] if several else [f"surrogate {self.runs[0].surrogate}"]
+        facts += [setting_text(*setting) for setting in shared_settings(self.runs).items()]
+        notes = [", ".join(facts) + ".", "* White-box, and left out of the mean."]
+        if any(cell.interval for row in self.cells for cell in row.values()):
+            notes.append("95% intervals are in brackets.")
+        if self.common and self.common != self.columns:
+            notes.append(f"The mean is over {', '.join(self.common)}.")
+        if results["data"]["labels"] != "given":
+            notes.append(f"The labels are {results['data']['labels']} by the surrogate.")
+        return notes
+
+    def csv_rows(self) -> Iterator[list[object]]:
+        """One row per cell, with fractions at full precision."""
+        yield [
+            "surrogate",
+            "attack",
+            "model",
+            "white_box",
+            "metric",
+            "value",
+            "low",
+            "high",
+            "images",
+            "passes",
+            "ssim",
+        ] + ["sdm_against_clean"] * (self.metric == "sdm")
+        for surrogate, name, cells, mean, run in self._rows():
+            results = (run or self.runs[0]).results
+            costs = [results["passes_per_image"], results["quality"]["ssim"]] if run else [None, None]
+            metric = self.metric if run else name.lower().replace(" ", "_")
+            for title, cell in (cells | ({"Mean": mean} if mean else {})).items():
+                figures = [cell.value, *(cell.interval or (None, None)), results["images"], *costs]
+                yield [surrogate, name, title, cell.white_box, metric, *figures] + [cell.against_clean] * (
+                    self.metric == "sdm"
+                )
+
+
+def _mean(values: list[float | None]) -> float | None:
+    return fmean(value for value in values if value is not None) if values and None not in values else None

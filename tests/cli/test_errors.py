@@ -1,0 +1,82 @@
+import pytest
+import timm
+import torch
+
+from tests.support import save
+
+MISTAKES = [
+    ("--model.eps 16", "16/255"),
+    ("--model.eps .nan", "eps"),
+    ("--model.eps lots", "eps"),
+    ("--model.eps 1/0", "eps"),
+    ("--model.steps 0", "steps must be at least 1"),
+    ("--model.stepz 3", "stepz"),
+    ("--model.precision half", "precision"),
+    ("--model TRAPP", "Did you mean TRAP"),
+    ("--model ILA --model.layer layer33", "layer3"),
+    ("--model.surrogate resnet5O", "Did you mean resnet50"),
+    ("--model.surrogate resnet50.a1_in1", "resnet50.a1_in1k"),
+    ("--model.surrogate torchvision:resnet5", "resnet50"),
+    ("--model.surrogate test_resnet@nowhere.pt", "nowhere.pt"),
+    ("--model.surrogate hf:./nowhere/at/all", "nowhere"),
+    ("--model Precomputed", "--model.folder"),
+    ("--data.root nowhere", "does not exist"),
+    ("--data.labels nowhere.csv", "nowhere.csv"),
+    ("--data.limit 0", "--data.limit"),
+    ("--data.size 5", "--data.size"),
+    ("--data.nonsense 1", "nonsense"),
+    ("--eval.corruptions [jpeg:0]", "from 1 to 100"),
+    ("--eval.corruptions [blurr:1]", "Did you mean blur"),
+    ("--eval.snapshots [11]", "10 steps"),
+    ("--trainer.precision bf16-true", "--model.precision"),
+    ("--trainer.accelerator abacus", "abacus"),
+    ("--config nowhere.yaml", "nowhere.yaml"),
+    ("--out /dev/null/run", "Cannot write"),
+]
+
+
+def one_message(finished):
+    (line,) = finished.err.splitlines()
+    assert line.startswith("lit-adv: error: ") and len(line) < 400
+    return line
+
+
+@pytest.mark.parametrize(("options", "cause"), MISTAKES)
+def test_a_mistake_gets_one_message_and_writes_nothing(cli, world, tmp_path, options, cause):
+    assert cause in one_message(cli(world.command("run", *options.split()), status=2))
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_attack_is_required(cli):
+    assert "model" in one_message(cli("test", status=2))
+
+
+def test_weights_that_cannot_be_fetched(cli, world, monkeypatch):
+    def offline(*_, **__):
+        raise ConnectionError("no route\nand a second line")
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    assert "weights of resnet18: no route" in one_message(
+        cli("test", "--model", "FGSM", "--model.surrogate", "resnet18", status=2)
+    )
+
+
+def test_a_target_with_another_head(cli, world, tmp_path):
+    torch.save(timm.create_model("test_resnet", num_classes=9).state_dict(), tmp_path / "nine.pt")
+    assert "has 9 outputs" in one_message(
+        cli(world.command("run", "--eval.targets", "[test_resnet@nine.pt]"), status=2)
+    )
+
+
+def test_labels_that_start_at_one(cli, world, tmp_path):
+    for number, (image, label) in enumerate(zip(world.images[:9], world.labels, strict=False)):
+        save(image, tmp_path / "data" / str(int(label) + 1) / f"{number}.png")
+    command = world.command("run", "--data.root", "data")
+    assert "--data.label_base 1" in one_message(cli(command, status=2))
+    cli(command, "--data.label_base", 1)
+
+
+def test_help_and_print_config(cli):
+    assert "warp the clean image" in " ".join(cli("test", "--model.help", "TRAP").out.split())
+    assert "steps: 300" in cli("test", "--model", "trap", "--print_config").out
+    assert "trap/table1" in cli("sweep", "--help").out

@@ -1,0 +1,76 @@
+import pytest
+import yaml
+
+from lit_adv.models import loading
+from lit_adv.models.classifier import Classifier
+from tests.support import contents, results
+
+
+@pytest.fixture
+def sweep(cli, world, tmp_path):
+    def run(*options, status=0, **sections):
+        common = {
+            "surrogates": [world.surrogate],
+            "data": {"root": str(world.root)},
+            "eval": {"targets": [world.target]},
+        }
+        (tmp_path / "grid.yaml").write_text(yaml.safe_dump(common | sections))
+        return cli("sweep", "grid.yaml", "--out", "grid", "--trainer.accelerator", "cpu", *options, status=status)
+
+    return run
+
+
+def settings(tmp_path, *names):
+    attacks = [results(path.parent)["attack"] for path in tmp_path.glob("grid/*/results.json")]
+    return sorted((attack["name"], *(attack["settings"].get(name) for name in names)) for attack in attacks)
+
+
+def test_the_grid_loads_each_model_and_scores_the_clean_images_once(sweep, world, tmp_path, monkeypatch):
+    loads, scored, load, predict = [], [], loading._from_timm, Classifier.predict
+    monkeypatch.setattr(loading, "_from_timm", lambda *arguments: loads.append(1) or load(*arguments))
+    monkeypatch.setattr(Classifier, "predict", lambda self, images: scored.append(len(images)) or predict(self, images))
+    attacks = ["FGSM", "MI-FGSM", {"attack": "PGD", "eps": "4/255", "steps": 1}]
+    sweep(attacks=attacks, model={"eps": "8/255"}, grid={"steps": [2, 3]})
+    expected = [("FGSM", 8 / 255, None), ("MIFGSM", 8 / 255, 2), ("MIFGSM", 8 / 255, 3), ("PGD", 4 / 255, 1)]
+    assert settings(tmp_path, "eps", "steps") == expected
+    assert len(loads) == 2
+    assert sum(scored) == 2 * 12 * (1 + 4)
+    assert (tmp_path / "grid/report/success-by-steps.png").exists()
+
+
+def test_options_override_the_file(sweep, tmp_path):
+    sweep("--model.steps", 1, "--model.eps", "2/255", "--data.limit", 2, attacks=["MIFGSM"], grid={"steps": [2, 3]})
+    assert settings(tmp_path, "eps", "steps") == [("MIFGSM", 2 / 255, 1)]
+
+
+def test_finished_cells_are_skipped(sweep, tmp_path):
+    sweep(attacks=["FGSM"])
+    (cell,) = tmp_path.glob("grid/FGSM*")
+    before = contents(cell)
+    assert "1 of 2 cells are already finished" in sweep(attacks=["IFGSM", "FGSM"]).err
+    assert contents(cell) == before
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"),
+    [
+        ({"attack": "ILA", "layer": "nowhere"}, "no layer 'nowhere'"),
+        ({"attack": "PGD", "eps": 16}, "16/255"),
+        ({"attack": "PGD", "stepz": 1}, "Did you mean steps"),
+        ({"attack": "PGD", "grid": {"steps": 1}}, "must be a list"),
+        ("FGSM", "twice"),
+    ],
+)
+def test_the_whole_grid_is_checked_first(sweep, tmp_path, last, cause):
+    assert cause in sweep(attacks=["FGSM", last], status=2).err
+    assert not (tmp_path / "grid").exists()
+
+
+def test_a_failed_cell_loses_no_other(sweep, tmp_path):
+    (tmp_path / "broken.py").write_text(
+        "import lit_adv\nclass Broken(lit_adv.FGSM):\n    def craft(self, job): 1 / 0\n"
+    )
+    finished = sweep(attacks=["FGSM", "broken.Broken", "PGD"], status=1)
+    assert "1 of 3 cells failed" in finished.err and "division by zero" in finished.err
+    assert settings(tmp_path) == [("FGSM",), ("PGD",)]
+    assert "PGD" in (tmp_path / "grid/report/table.md").read_text()

@@ -1,0 +1,99 @@
+"""Every rewrite of a model equals the original."""
+
+import pytest
+import timm
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from lit_adv import MIFGSM, Classifier
+from lit_adv.models.autoencoder import load_autoencoder
+from lit_adv.models.loading import load_classifier
+from lit_adv.models.surrogate import Surrogate
+from tests.support import DEVICES, Net, tiny_vae
+
+# Noise, because flat regions tie in max pooling.
+X = torch.rand(2, 3, 32, 32, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+
+
+def with_gradient(function, inputs):
+    inputs = inputs.clone().requires_grad_()
+    outputs = function(inputs)
+    return outputs.detach(), torch.autograd.grad(outputs.sin().sum(), inputs)[0]
+
+
+class Tricky(nn.Module):
+    """Its convolutions stand next to BatchNorms but must not be folded, and its `view` refuses channels-last."""
+
+    def __init__(self):
+        super().__init__()
+        self.reused, self.first = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)
+        self.activated, self.second = nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4)
+        self.head = nn.Linear(4 * 28 * 28, 5)
+
+    def forward(self, x):
+        x = self.reused(x)
+        x = self.second(self.activated(self.first(x) + x).relu_())
+        return self.head(x.view(len(x), -1))
+
+
+@pytest.mark.parametrize(
+    ("name", "norms_left"), [("test_resnet", 0), ("test_efficientnet", 0), ("net", 0), ("tricky", 2)]
+)
+def test_the_tuned_network_equals_the_original(name, norms_left):
+    torch.manual_seed(0)
+    network = {"net": Net, "tricky": Tricky}.get(name, lambda: timm.create_model(name))()
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            for values in (module.weight.data, module.bias.data, module.running_mean, module.running_var):
+                values.uniform_(0.5, 1.5)
+    model = load_classifier(network)
+    surrogate = Surrogate([model], [[]], "auto", X)
+    assert sum(isinstance(module, nn.BatchNorm2d) for module in surrogate.tuned[0].network.modules()) == norms_left
+    original = network.double().eval()
+    torch.testing.assert_close(
+        with_gradient(surrogate.logits, X), with_gradient(lambda x: original(model.preprocess(x)), X)
+    )
+
+
+def test_features_are_the_layers_own_despite_folding_and_in_place_activations():
+    network = Net().double()
+    stem = network.stem(2 * X - 1)
+    expected = [stem, network.early.conv(F.leaky_relu(stem, 0.1))]
+    surrogate = Surrogate([Classifier(network)], [["stem", "early.conv"]], "auto", X)
+    torch.testing.assert_close(surrogate.both(X)[1], expected)
+
+
+def test_the_tuned_decoder_equals_the_original():
+    vae = tiny_vae().double()
+    for module in vae.modules():
+        if isinstance(module, nn.GroupNorm):
+            module.weight.data.uniform_(0.5, 1.5)
+    autoencoder = load_autoencoder(vae)
+    latent = autoencoder.encode(X)
+    torch.testing.assert_close(
+        with_gradient(lambda z: autoencoder.decode(z, (32, 32), torch.float64), latent),
+        with_gradient(lambda z: (vae.decode(z / 0.18215).sample + 1) / 2, latent),
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_sixteen_bit_gradients_survive_a_tiny_loss(precision, device):
+    images = X.float().to(device).requires_grad_()
+
+    def gradient(precision):
+        logits = Surrogate([Classifier(Net())], [[]], precision, images.detach()).logits(images)
+        assert logits.dtype == torch.float32
+        return torch.autograd.grad(1e-9 * logits[:, 0].sum(), images)[0].flatten().double()
+
+    low, exact = gradient(precision), gradient("fp32")
+    assert 0 < (low - exact).norm() / exact.norm() < 0.2
+
+
+def test_auto_gives_way_to_fp32_for_a_model_that_needs_it():
+    class Wide(Net):
+        def forward(self, x):
+            return super().forward(x.float())
+
+    assert torch.equal(MIFGSM(Wide())(X.float()), MIFGSM(Net(), precision="fp32")(X.float()))
