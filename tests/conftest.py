@@ -1,3 +1,4 @@
+import os
 import signal
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,9 @@ import timm
 import torch
 from hypothesis import settings
 
+from lit_adv import InputError
 from lit_adv.cli.main import main
+from lit_adv.models.loading import load_classifier
 from tests.support import pictures, save
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -78,3 +81,14 @@ def cli(capsys, monkeypatch, tmp_path):
 
     yield run
     signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """Skips a test that needs real weights where they do not download, except in CI."""
+    try:
+        load_classifier("resnet18.a1_in1k")
+    except InputError:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip("the weights do not download")

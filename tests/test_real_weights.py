@@ -1,26 +1,15 @@
-"""These download ResNet-18 and ResNet-50, and skip only where the Hub cannot be reached outside CI."""
-
-import os
+"""These download ResNet-18 and ResNet-50."""
 
 import pytest
 import timm
 import torch
 from skimage.metrics import structural_similarity
 
-from lit_adv import InputError
 from lit_adv.data.images import PHOTOS
 from lit_adv.models.loading import load_classifier
 from tests.support import NIPS, load, results, samples
 
-
-@pytest.fixture(scope="module", autouse=True)
-def hub():
-    try:
-        load_classifier("resnet18.a1_in1k")
-    except InputError:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip("the weights do not download")
+pytestmark = pytest.mark.usefixtures("hub")
 
 
 def test_plain_timm_and_scikit_image_give_the_reported_figures(cli, tmp_path):
@@ -55,7 +44,10 @@ def test_inception_has_its_own_statistics():
 
 @pytest.mark.skipif(not NIPS.exists(), reason="needs the NIPS 2017 images")
 def test_nips_labels_are_read_rightly_and_a_wrong_base_is_caught(cli, tmp_path):
-    command = [*"test --model FGSM --model.surrogate resnet18 --data.limit 16 --out run --data.root".split(), NIPS]
+    command = [
+        *"test --model FGSM --model.surrogate resnet18 --data.limit 16 --out run --data.root".split(),
+        NIPS,
+    ]
     assert "--data.label_base 1" in cli(command, "--data.label_base", 0, status=2).err
     cli(command)
     assert results(tmp_path / "run")["models"]["resnet18"]["clean_accuracy"] > 0.6

@@ -34,7 +34,7 @@ from lit_adv.pixels import from_levels
 
 
 class DIMIFGSM(MIFGSM):
-    """Random resizing and padding (Xie et al. 2019, "Improving Transferability ... with Input Diversity")."""
+    """Random resizing and padding (Xie et al. 2019)."""
 
     probability: float = setting(0.5, "The chance that an image is transformed in a step.", low=0, high=1)
     rate: float = setting(1.1, "The largest enlargement.", low=1, high=4)
@@ -57,7 +57,7 @@ class AIMIFGSM(MIFGSM):
 
 
 class SIM(MIFGSM):
-    """Copies at halved brightness (Lin et al. 2020, "Nesterov Accelerated Gradient and Scale Invariance")."""
+    """Copies at halved brightness (Lin et al. 2020)."""
 
     scales: int = setting(5, "The copies are divided by 1, 2, 4 and so on.", low=1, high=16)
 
@@ -66,7 +66,7 @@ class SIM(MIFGSM):
 
 
 class Admix(SIM):
-    """SIM of the image plus a little of another class (Wang et al. 2021, "Admix")."""
+    """SIM of the image plus a little of another class (Wang et al. 2021)."""
 
     partners: int = setting(3, "Partner images per step.", low=1)
     share: float = setting(0.2, "How much of a partner is added.", low=0, high=1)
@@ -102,7 +102,7 @@ class Admix(SIM):
 
 
 class SSM(MIFGSM):
-    """Randomised spectra (Long et al. 2022, "Frequency Domain Model Augmentation for Adversarial Attack")."""
+    """Randomised spectra (Long et al. 2022)."""
 
     copies: int = setting(20, "Transformed copies per step.", low=1)
     noise: float = setting(16 / 255, "The σ of the Gaussian noise.", low=0, high=1)
@@ -113,7 +113,7 @@ class SSM(MIFGSM):
 
 
 class SIA(MIFGSM):
-    """One edit per block (Wang et al. 2023, "Structure Invariant Transformation for better Adversarial Transferability")."""
+    """One edit per block (Wang et al. 2023)."""
 
     copies: int = setting(20, "Transformed copies per step.", low=1)
     blocks: int = setting(3, "Blocks along each side.", low=1, high=8)
@@ -123,7 +123,7 @@ class SIA(MIFGSM):
 
 
 class BSR(SIA):
-    """Shuffled blocks (Wang et al. 2024, "Boosting Adversarial Transferability by Block Shuffle and Rotation")."""
+    """Shuffled blocks (Wang et al. 2024)."""
 
     rotation: float = setting(24.0, "The largest rotation of a strip, in degrees.", low=0, high=180)
 
@@ -132,7 +132,7 @@ class BSR(SIA):
 
 
 class DEM(MIFGSM):
-    """Mean logits over resized copies (Zou et al. 2020, "... Resized-Diverse-Inputs, Diversity-Ensemble and Region Fitting")."""
+    """Mean logits over resized copies (Zou et al. 2020)."""
 
     step_size: float | None = setting(None, "By default eps.", low=0)
     rates: tuple[float, ...] = setting((1.14, 1.27, 1.4, 1.53, 1.66), "One copy's largest enlargement each.", 1, 4)

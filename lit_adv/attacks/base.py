@@ -26,7 +26,7 @@ _RANGE_SLACK = 1e-3
 _LOADED_ONCE = ("surrogate", "vae", "folder", "pool")
 
 
-@dataclass_transform(eq_default=False, kw_only_default=True)
+@dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(dataclasses.field,))
 class _Configured(AttackModule):
     """Makes each subclass's annotated fields the typed arguments of its `__init__`."""
 
@@ -57,8 +57,8 @@ class _Configured(AttackModule):
 class Attack(_Configured):
     """The base of every attack. A subclass declares its settings as fields and writes `craft`."""
 
-    surrogate: Model | list[Model] = setting(
-        "resnet50.a1_in1k", "The attacked model; a list is an ensemble.", kw_only=False
+    surrogate: Model | list[Model] = dataclasses.field(
+        default="resnet50.a1_in1k", kw_only=False, metadata={"rule": Rule("The attacked model; a list is an ensemble.")}
     )
     targeted: bool = setting(False, "Aim at a target class: the label file's, or else a seeded one.")
     precision: Precision = setting("auto", "The format of gradient passes. auto takes 16 bits where they are native.")
@@ -76,7 +76,6 @@ class Attack(_Configured):
         if not given:
             raise InputError("surrogate is an empty list.")
         self.members = numbered_names([load_classifier(model) for model in given])
-        self._classes: dict[torch.Size, int] = {}
 
     def craft(self, job: Job) -> Tensor:
         """Return the adversarial images. They are rounded to 8 bits afterwards, inside the budget."""
@@ -87,7 +86,7 @@ class Attack(_Configured):
 
     def check_inputs(self, ids: Sequence[str], probe: Tensor) -> None:
         """Refuse, before the run, what would stop it on these images. `probe` is one image of their size."""
-        self.count_classes(probe)
+        common_classes(self.members, probe)
         self.layers(probe)
 
     def budget(self) -> Space:
@@ -153,7 +152,7 @@ class Attack(_Configured):
         return self.budget().settle(images.detach(), job.images)
 
     def _aims(self, clean: Tensor, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor | None]:
-        classes = self.count_classes(clean)
+        classes = common_classes(self.members, clean)
         for name, given in (("labels", batch.labels), ("targets", batch.targets)):
             if (
                 given.shape != clean.shape[:1]
@@ -174,11 +173,6 @@ class Attack(_Configured):
         if len(self.members) == 1:
             return self.members[0].predict_clean(clean)
         return torch.stack([member.logits(clean) for member in self.members]).mean(0).argmax(1)
-
-    def count_classes(self, images: Tensor) -> int:
-        if images.shape[1:] not in self._classes:
-            self._classes[images.shape[1:]] = common_classes(self.members, images)
-        return self._classes[images.shape[1:]]
 
     def layers(self, images: Tensor) -> list[list[str]]:
         """The modules that the attack reads in each member."""

@@ -16,14 +16,14 @@ from lit_adv.errors import InputError
 
 
 class NIFGSM(MIFGSM):
-    """Nesterov's look-ahead (Lin et al. 2020, "Nesterov Accelerated Gradient and Scale Invariance")."""
+    """Nesterov's look-ahead (Lin et al. 2020)."""
 
     def craft(self, job: Job) -> Tensor:
         return run(replace(self.phase(), update=Momentum(self.alpha(), self.momentum, nesterov=True)), job)
 
 
 class TIMIFGSM(MIFGSM):
-    """A smoothed gradient (Dong et al. 2019, "Evading Defenses ... by Translation-Invariant Attacks")."""
+    """A smoothed gradient (Dong et al. 2019)."""
 
     kernel_size: int = setting(15, "The side of the Gaussian, which spans ±3σ.", low=3, high=101)
 
@@ -36,7 +36,7 @@ class TIMIFGSM(MIFGSM):
 
 
 class VMIFGSM(MIFGSM):
-    """Variance tuning (Wang and He 2021, "Enhancing the Transferability ... through Variance Tuning")."""
+    """Variance tuning (Wang and He 2021)."""
 
     copies: int = setting(20, "Neighbours per step.", low=1)
     radius: float = setting(1.5, "The neighbourhood's radius, as a multiple of eps.", low=0)
@@ -46,7 +46,7 @@ class VMIFGSM(MIFGSM):
 
 
 class PGN(VMIFGSM):
-    """A penalty on the gradient's norm (Ge et al. 2023, "Boosting Adversarial Transferability by Achieving Flat Local Maxima")."""
+    """A penalty on the gradient's norm (Ge et al. 2023)."""
 
     radius: float = 3.0
     balance: float = setting(0.5, "The weight of the gradient that is taken one step downhill.", low=0, high=1)
@@ -74,7 +74,7 @@ class MEF(VMIFGSM):
 
 
 class SGM(MIFGSM):
-    """More gradient through the skip connections (Wu et al. 2020, "Skip Connections Matter")."""
+    """More gradient through the skip connections (Wu et al. 2020)."""
 
     gamma: float = setting(0.5, "Scales each residual branch's gradient.", low=0, high=1)
 

@@ -32,7 +32,7 @@ class FeatureAttack(MIFGSM):
 
 
 class TAP(FeatureAttack):
-    """Distance in every stage's features (Zhou et al. 2018, "Transferable Adversarial Perturbations")."""
+    """Distance in every stage's features (Zhou et al. 2018)."""
 
     layer: str | list[str] = setting("all", "all for every stage. For TAP*, auto or a module's name.")
     feature_weight: float = setting(0.005, "λ, the weight of the feature distance.", low=0)
@@ -44,7 +44,7 @@ class TAP(FeatureAttack):
 
 
 class FIA(FeatureAttack):
-    """Lowers the important features (Wang et al. 2021, "Feature Importance-aware Transferable Adversarial Attacks")."""
+    """Lowers the important features (Wang et al. 2021)."""
 
     copies: int = setting(30, "Copies that the features' weights are summed over.", low=1)
     drop: float = setting(0.3, "The share of pixels that each copy loses.", low=0, high=1)
@@ -59,7 +59,7 @@ class FIA(FeatureAttack):
 
 
 class BFA(FeatureAttack):
-    """FIA with weights from fitted images (Wang et al. 2024, the black-box feature attack)."""
+    """FIA with weights from fitted images (Wang et al. 2024)."""
 
     copies: int = setting(30, "Fitted images that the features' weights are summed over.", low=1)
     distance: float = setting(28.0, "Their L2 distance from the clean image.", low=0)

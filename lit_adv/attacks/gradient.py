@@ -40,7 +40,7 @@ class PixelAttack(Attack):
 
 
 class FGSM(PixelAttack):
-    """One step along the gradient's sign (Goodfellow et al. 2015, "Explaining and Harnessing Adversarial Examples")."""
+    """One step along the gradient's sign (Goodfellow et al. 2015)."""
 
     loss: Loss = setting("ce", "Cross-entropy, or the class's raw logit.")
 
@@ -49,7 +49,7 @@ class FGSM(PixelAttack):
 
 
 class IFGSM(FGSM):
-    """Repeated small steps (Kurakin et al. 2017, "Adversarial Examples in the Physical World")."""
+    """Repeated small steps (Kurakin et al. 2017)."""
 
     steps: int = setting(10, "The number of steps, over all phases.", low=1)
     step_size: float | None = setting(None, "By default eps over the phase's steps.", low=0)
@@ -72,7 +72,7 @@ class IFGSM(FGSM):
 
 
 class PGD(IFGSM):
-    """I-FGSM from a random start (Madry et al. 2018, "Towards Deep Learning Models Resistant to Adversarial Attacks")."""
+    """I-FGSM from a random start (Madry et al. 2018)."""
 
     step_size: float | None = setting(None, "By default 2.5 × eps over the steps, enough to cross the ball.", low=0)
     stride = 2.5
@@ -83,7 +83,7 @@ class PGD(IFGSM):
 
 
 class MIFGSM(IFGSM):
-    """I-FGSM with momentum (Dong et al. 2018, "Boosting Adversarial Attacks with Momentum")."""
+    """I-FGSM with momentum (Dong et al. 2018)."""
 
     momentum: float = setting(1.0, "How much of the earlier gradients each step keeps.", low=0, high=2)
 

@@ -41,7 +41,7 @@ def _towards(baseline: Tensor, job: Job, form: Form, gamma: float, beta: float) 
 
 
 class ILA(TwoPhaseAttack):
-    """Follows a fixed guide (Huang et al. 2019, "Enhancing Adversarial Example Transferability with an Intermediate Level Attack")."""
+    """Follows a fixed guide (Huang et al. 2019)."""
 
     form: Form = setting("cosine", "cosine is TRAP's Eq. 4; projection is the plain inner product, without gamma.")
     gamma: float = setting(0.8, _GAMMA, low=0)
@@ -60,7 +60,7 @@ class DGILA(ILA):
 
 
 class ILAPP(TwoPhaseAttack):
-    """A guide regressed from all baseline iterates (Li et al. 2020, "Yet Another Intermediate-Level Attack")."""
+    """A guide regressed from all baseline iterates (Li et al. 2020)."""
 
     ridge: float | None = setting(None, "λ of the regression. By default it is infinite.", low=1e-6)
 

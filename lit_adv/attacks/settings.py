@@ -22,9 +22,9 @@ class Rule:
     high: float = math.inf
 
 
-def setting(default: Any, help: str, low: float = -math.inf, high: float = math.inf, kw_only: bool = True) -> Any:
+def setting(default: Any, help: str, low: float = -math.inf, high: float = math.inf) -> Any:
     """A field with its help text and range. A subclass that only gives it another default keeps both."""
-    return dataclasses.field(default=default, kw_only=kw_only, metadata={"rule": Rule(help, low, high)})
+    return dataclasses.field(default=default, metadata={"rule": Rule(help, low, high)})
 
 
 def number(value: object) -> float:

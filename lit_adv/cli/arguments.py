@@ -17,7 +17,7 @@ import lit_adv
 from lit_adv.attacks.base import Attack
 from lit_adv.attacks.module import check_precision
 from lit_adv.attacks.settings import number
-from lit_adv.errors import InputError, first_line, suggest
+from lit_adv.errors import InputError, suggest
 from lit_adv.evaluation.callback import Evaluation
 from lit_adv.reporting.board import Board
 from lit_adv.reporting.progress import ImageProgress
@@ -29,7 +29,7 @@ ATTACKS = {
     if isinstance(kind := getattr(lit_adv, name), type) and issubclass(kind, Attack) and kind.craft is not Attack.craft
 }
 
-PARSER_OPTIONS = {"parser_mode": "yaml with fractions", "exit_on_error": False}
+PARSER_OPTIONS: dict[str, Any] = {"parser_mode": "yaml with fractions", "exit_on_error": False}
 
 
 def with_fractions(value: Any) -> Any:

@@ -83,7 +83,7 @@ class _Runner:
         self.data = ImageNetSubset(**config.data)
         trainer = self.trainer()
         self.leads, self.device = trainer.is_global_zero, trainer.strategy.root_device
-        self.scoring = dict(self._instances()["eval"])
+        self.scoring: dict[str, Any] = dict(self._instances()["eval"])
 
     def _instances(self) -> Any:
         with plain_errors():
@@ -100,7 +100,8 @@ class _Runner:
             attack = self.attacks.instantiate_classes(config).model
             # One size for all surrogates, or their rows would not share a table.
             self.data.size = self.data.size or attack.members[0].size
-            evaluation = Evaluation(self.out / cell.name, **self.scoring | {"label": cell.label})
+            evaluation = Evaluation(self.out / cell.name, **self.scoring)
+            evaluation.label = cell.label
             evaluation.fail_together = True
             return None if evaluation.is_finished(attack, self.data, self.device) else (cell.name, attack, evaluation)
 

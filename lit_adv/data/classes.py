@@ -53,7 +53,7 @@ class Classes:
         if not 0 <= label - self.base < len(self.names):
             mends = 0 <= label - (1 - self.base) < len(self.names)
             raise InputError(
-                f"{file} has class {label}, but the surrogate's {len(self.names)} outputs are numbered from {self.base}."
+                f"{file} has class {label}, but the surrogate's {len(self.names)} outputs count from {self.base}."
                 + (f" If the labels start at {1 - self.base}, use --data.label_base {1 - self.base}." if mends else "")
             )
         return label - self.base

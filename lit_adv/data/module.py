@@ -8,20 +8,17 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningDataModule
-from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler
 
-from lit_adv.data.batch import UNKNOWN, Batch
 from lit_adv.data.classes import Classes
-from lit_adv.data.images import PHOTOS, Resize, decode
 from lit_adv.data.dataset import SampleSet
+from lit_adv.data.images import PHOTOS, Resize
 from lit_adv.data.label_check import check_dataset
 from lit_adv.data.layouts import PREDICTED, Catalog, discover
 from lit_adv.data.samples import Sample, balanced_subset
 from lit_adv.errors import InputError
 from lit_adv.metrics.quality import SSIM_WINDOW
 from lit_adv.models.classifier import Classifier
-from lit_adv.pixels import from_levels
 
 MAX_SIZE = 4096
 
@@ -100,7 +97,7 @@ class ImageNetSubset(LightningDataModule):
 
     def fitted_to(self, model: Classifier | None, device: torch.device) -> SampleSet:
         """The images at a surrogate's size, with labels that index its outputs and have been checked against it."""
-        key = model and model.digest
+        key = model.digest if model else None
         if key not in self._fitted:
             size = self.size or ((model.size or self._own_size()) if model else 224)
             outputs = model.count_classes(torch.full((1, 3, size, size), 0.5, device=device)) if model else None

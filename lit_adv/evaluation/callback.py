@@ -117,8 +117,9 @@ class Evaluation(Callback):
             self._manifest = run.begin(self.folder, manifest, plain(config))
 
     def setup(self, trainer: Trainer, attack: Any, stage: str) -> None:
-        data, device = getattr(trainer, "datamodule", None), trainer.strategy.root_device
-        ranks.together(lambda: trainer.is_global_zero and self.open(attack, data, device))  # type: ignore[arg-type]
+        data: Any = getattr(trainer, "datamodule", None)
+        device = trainer.strategy.root_device
+        ranks.together(lambda: self.open(attack, data, device) if trainer.is_global_zero else None)
         ranks.together(lambda: self._join(attack, data))
 
     def _join(self, attack: Attack, data: Any) -> None:
@@ -172,7 +173,9 @@ class Evaluation(Callback):
         }
         for member in attack.members:
             rows = [record["predictions"][member.name] for record in records]
-            predicted = {key: labels.new_tensor([row[key] for row in rows]) for key in rows[0] if key in _PLAIN}
+            predicted = {
+                key: labels.new_tensor([row[key] for row in rows]) for key in ("clean", "baseline", "adversarial")
+            }
             attack.count(predicted, similarity, labels, targets)
 
     def _snapshot(self, step: Step) -> None:
@@ -213,9 +216,7 @@ class Evaluation(Callback):
 
     def on_test_end(self, trainer: Trainer, attack: Any) -> None:
         ranks.together(lambda: self._manifest and run.complete(self.folder, self._manifest, self.result_listeners))
-        self.results = (
-            trainer.strategy.broadcast(self.folder.read_json(RESULTS) if trainer.is_global_zero else None) or {}
-        )
+        self.results = trainer.strategy.broadcast(self.folder.read_json(RESULTS) or {})
 
     def on_exception(self, trainer: Trainer, attack: Any, exception: BaseException) -> None:
         attack.watchers.clear()
@@ -232,9 +233,6 @@ class Evaluation(Callback):
     def close(self) -> None:
         self._manifest = None
         self.folder.unlock()
-
-
-_PLAIN = ("clean", "baseline", "adversarial")
 
 
 def _distinct(given: Any) -> list[Any]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lit_adv.evaluation.folder import Record
 from lit_adv.errors import some
+from lit_adv.evaluation.folder import Record
 
 Manifest = dict[str, Any]
 

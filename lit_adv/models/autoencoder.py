@@ -25,8 +25,9 @@ class Autoencoder:
         with plain_torch():
             self.vae: Any = frozen_copy(vae)
         self.name = name
-        self.scaling = self.vae.config.scaling_factor
-        self.stride = 2 ** (len(self.vae.config.block_out_channels) - 1)
+        config: Any = vae.config
+        self.scaling: float = config.scaling_factor
+        self.stride = 2 ** (len(config.block_out_channels) - 1)
         self._decoders: dict[tuple[torch.device, torch.dtype], nn.Module] = {}
 
     @cached_property

@@ -59,6 +59,7 @@ class Classifier:
         self.architecture = architecture
         self._device: torch.device | None = None
         self._remembered: dict[int, int] = {}
+        self._classes: dict[torch.Size, int] = {}
         self._surveys: dict[torch.Size, Survey] = {}
         self._tuned: dict[object, TunedNetwork] = {}
 
@@ -101,8 +102,11 @@ class Classifier:
         return torch.tensor([self._remembered[key] for key in keys], device=images.device)
 
     def count_classes(self, images: Tensor) -> int:
+        """The number of outputs, which also shows that the network runs on images of this size."""
         try:
-            return self.logits(images[:1]).shape[1]
+            if images.shape[1:] not in self._classes:
+                self._classes[images.shape[1:]] = self.logits(images[:1]).shape[1]
+            return self._classes[images.shape[1:]]
         except (RunError, torch.OutOfMemoryError):
             raise
         except (RuntimeError, AssertionError) as error:

@@ -33,7 +33,8 @@ def load_classifier(model: Model) -> Classifier:
         raise InputError(f"A model is a name or an nn.Module, not {type(model).__name__}.")
     if hasattr(model, "pretrained_cfg"):
         facts = _timm_facts(model)
-        return Classifier(model, name=facts["architecture"], **facts | {"weights": "module"})
+        del facts["weights"]
+        return Classifier(model, name=facts["architecture"], **facts)
     if any(base.__name__ == "PreTrainedModel" for base in type(model).__mro__):
         repository = str(model.name_or_path)
         return Classifier(model, name=f"hf:{repository}", **_transformers_facts(repository))
@@ -97,7 +98,7 @@ def _from_timm(source: str, size: int | None) -> tuple[nn.Module, dict[str, Any]
 
 def _read_checkpoint(path: Path) -> dict[str, Tensor]:
     try:
-        state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        state: Any = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
     except (pickle.UnpicklingError, SafetensorError) as error:
         raise InputError(
             f"{path} is damaged or holds more than weights, and code in a checkpoint is never run. "

@@ -1,6 +1,7 @@
 """A table of text, and its forms for the terminal, Markdown and LaTeX. Whatever a cell holds stays text."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rich import box
@@ -83,7 +84,7 @@ def _latex(text: str) -> str:
     return "".join(_LATEX.get(c) or (c if ord(c) < 0x100 else f"U+{ord(c):04X}") for c in _printable(text))
 
 
-def percent(rate: float | None, interval: list[float] | None = None) -> str:
+def percent(rate: float | None, interval: Sequence[float] | None = None) -> str:
     if rate is None:
         return "–"
     return f"{100 * rate:.1f}" + (f" ({100 * interval[0]:.0f}–{100 * interval[1]:.0f})" if interval else "")

@@ -32,6 +32,10 @@ TITLES = {
     "sdm": "SDM from the attack's starting images / SDM from the clean images",
     "destruction_rate": "Destruction rate (%): successful images that a corruption makes right again",
 }
+_CSV_HEADER = (
+    *("surrogate", "attack", "model", "white_box", "metric", "value", "low", "high"),
+    *("images", "passes", "ssim", "sdm_against_clean"),
+)
 
 
 @dataclass
@@ -137,30 +141,17 @@ class TransferTable:
             notes.append(f"The labels are {results['data']['labels']} by the surrogate.")
         return notes
 
-    def csv_rows(self) -> Iterator[list[object]]:
+    def csv_rows(self) -> Iterator[Sequence[object]]:
         """One row per cell, with fractions at full precision."""
-        yield [
-            "surrogate",
-            "attack",
-            "model",
-            "white_box",
-            "metric",
-            "value",
-            "low",
-            "high",
-            "images",
-            "passes",
-            "ssim",
-        ] + ["sdm_against_clean"] * (self.metric == "sdm")
+        yield _CSV_HEADER
         for surrogate, name, cells, mean, run in self._rows():
             results = (run or self.runs[0]).results
             costs = [results["passes_per_image"], results["quality"]["ssim"]] if run else [None, None]
             metric = self.metric if run else name.lower().replace(" ", "_")
             for title, cell in (cells | ({"Mean": mean} if mean else {})).items():
                 figures = [cell.value, *(cell.interval or (None, None)), results["images"], *costs]
-                yield [surrogate, name, title, cell.white_box, metric, *figures] + [cell.against_clean] * (
-                    self.metric == "sdm"
-                )
+                against_clean = cell.against_clean if metric == "sdm" else None
+                yield [surrogate, name, title, cell.white_box, metric, *figures, against_clean]
 
 
 def _mean(values: list[float | None]) -> float | None:

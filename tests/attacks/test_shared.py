@@ -136,18 +136,18 @@ def test_a_zero_gradient_on_one_image_leaves_the_others_alone(name):
 
 
 OTHER_VALUES = {
-    "targeted": True, "precision": "bf16", "seed": 1, "eps": 8 / 255, "loss": "logit", "steps": 5, "step_size": 1 / 255,
-    "momentum": 0.2, "kernel_size": 3, "copies": 3, "radius": 0.5, "balance": 0.1, "push": 2.0, "memory": 0.1,
-    "gamma": 0.1, "probability": 0.3, "rate": 1.5, "forms": ["rotate"], "scales": 3, "partners": 1, "share": 0.5,
-    "noise": 0.3, "spread": 0.1, "blocks": 2, "rotation": 5.0, "rates": [1.2], "noises": 1, "chains": 3, "layer": "stem",
-    "feature_weight": 0.1, "smooth_weight": 0.1, "drop": 0.7, "distance": 1.0, "keep": 0.9, "baseline_steps": 3,
-    "form": "projection", "beta": 0.1, "ridge": 0.01, "aligned": True, "resize_rate": 1.3, "lr": 0.02,
-    "optimizer": "ascent", "space": LinfBall(4 / 255), "transforms": [Flip()], "objective": Classification("logit"),
-    "update": Momentum(1 / 255), "passes": 12,
+    "targeted": True, "precision": "bf16", "seed": 1, "eps": 8 / 255, "loss": "logit", "steps": 5,
+    "step_size": 1 / 255, "momentum": 0.2, "kernel_size": 3, "copies": 3, "radius": 0.5, "balance": 0.1, "push": 2.0,
+    "memory": 0.1, "gamma": 0.1, "probability": 0.3, "rate": 1.5, "forms": ["rotate"], "scales": 3, "partners": 1,
+    "share": 0.5, "noise": 0.3, "spread": 0.1, "blocks": 2, "rotation": 5.0, "rates": [1.2], "noises": 1, "chains": 3,
+    "layer": "stem", "feature_weight": 0.1, "smooth_weight": 0.1, "drop": 0.7, "distance": 1.0, "keep": 0.9,
+    "baseline_steps": 3, "form": "projection", "beta": 0.1, "ridge": 0.01, "aligned": True, "resize_rate": 1.3,
+    "lr": 0.02, "optimizer": "ascent", "space": LinfBall(4 / 255), "transforms": [Flip()],
+    "objective": Classification("logit"), "update": Momentum(1 / 255), "passes": 12,
 }  # fmt: skip
-DETERMINISTIC = "FGSM IFGSM MIFGSM NIFGSM TIMIFGSM SGM SIM TAP BFA ILA DGILA ILAPP DGILAPP LatentMagic Composed".split()
+DETERMINISTIC = "FGSM IFGSM MIFGSM NIFGSM TIMIFGSM SGM SIM TAP BFA ILA DGILA ILAPP DGILAPP LatentMagic"
 # Settings that have no effect on their own, by design.
-IDLE = {name: {"seed"} for name in DETERMINISTIC} | {
+IDLE = {name: {"seed"} for name in DETERMINISTIC.split()} | {
     "RandomNoise": {"surrogate", "targeted", "precision"},
     "FIA": {"loss"},
     "Composed": {"seed", "layer", "estimator"},

@@ -44,7 +44,7 @@ def test_wnid_in_the_name(tmp_path):
 
 
 def test_kaggle(tmp_path):
-    text = "ImageId,PredictionString\nILSVRC2012_val_1,n02102040 85 1 499 272 n02102040 1 2 3 4 \nILSVRC2012_val_2,n01440764\n"
+    text = "ImageId,PredictionString\nILSVRC2012_val_1,n02102040 85 1 499 272 \nILSVRC2012_val_2,n01440764\n"
     lay_out(tmp_path, "ILSVRC2012_val_1.JPEG", "ILSVRC2012_val_2.JPEG", LOC_val_solution_csv=text)
     assert list(labels_of(tmp_path).values()) == [217, 0]
 

@@ -85,7 +85,7 @@ def test_two_nodes_score_each_of_499_images_once(cli, start, world, tmp_path):
     ids=["ctrl-c", "sigterm", "dead-rank"],
 )
 def test_a_signal_ends_every_rank_and_the_run_resumes(cli, start, world, tmp_path, ranks, victim, number):
-    options = ["--model.steps", 60, "--data.batch_size", 1]
+    options = ["--model.steps", 100, "--data.batch_size", 1]
     process = start(world.command("run", *options, "--trainer.devices", ranks))
     wait_for_progress(process, tmp_path / "run")
     (psutil.Process(process.pid).children()[0] if victim else process).send_signal(number)

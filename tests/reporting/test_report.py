@@ -35,7 +35,8 @@ def test_the_table_in_every_form(cli, world, tmp_path, two_runs):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_latex_tables_compile(cli, tmp_path, two_runs):
     cli("report", "runs", "--out", ".", "--metric", "delta_accuracy", "--metric", "sdm")
-    document = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{table}\input{table-sdm}\end{document}"
+    document = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    document += r"\begin{document}\input{table}\input{table-sdm}\end{document}"
     (tmp_path / "paper.tex").write_text(document)
     subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True, stdin=subprocess.DEVNULL)
     assert (tmp_path / "paper.pdf").stat().st_size

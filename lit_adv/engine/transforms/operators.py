@@ -18,7 +18,7 @@ _OPERATORS: list[dict[str, float]] = [
     {"roll_y": 1},
     {"roll_x": 1},
     *({"angle": math.radians(angle)} for angle in (5, -5, 15, -15, 45, -45, 90, -90, 180)),
-    *({"divisor": divisor} for divisor in range(2, 9)),
+    *({"divisor": float(divisor)} for divisor in range(2, 9)),
     *({"rate": tenths / 10} for tenths in range(11, 30, 2)),
 ]
 _TABLE = torch.tensor([list((_IDENTITY | operator).values()) for operator in _OPERATORS], dtype=torch.float64)

@@ -1,0 +1,1 @@
+"""The measurements behind the figures in docs/. Run each from the checkout, as `python -m benchmarks.NAME`."""

@@ -1,0 +1,74 @@
+"""Transfer success of the random attacks beside their peers', on real weights and the same images."""
+
+import argparse
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torchattack
+import torchattacks
+from torch import Tensor, nn
+from torchvision.transforms import Normalize
+
+import lit_adv
+from benchmarks.paired import difference
+from lit_adv.evaluation.summary import mean_rate
+from lit_adv.models.loading import load_classifier
+from lit_adv.pixels import quantise
+
+EPS = 16 / 255
+Attack = Callable[[Tensor, Tensor], Tensor]
+
+
+def pairs(model: lit_adv.Classifier, pool: str) -> Iterator[tuple[str, Attack, Attack]]:
+    """Fewer copies than the defaults on both sides, to keep the peers' time in bounds."""
+    normalise, layer = Normalize(model.mean, model.std), "layer2"
+
+    def singular(name: str, **settings: Any) -> Attack:
+        return getattr(torchattack, name)(
+            copy.deepcopy(model.network), normalise, torch.device("cpu"), eps=EPS, **settings
+        )
+
+    def plural(name: str, **settings: Any) -> Attack:
+        network = nn.Sequential(normalise, copy.deepcopy(model.network)).eval()
+        return getattr(torchattacks, name)(network, eps=EPS, alpha=EPS / 10, steps=10, **settings)
+
+    yield "PGD / torchattacks", lit_adv.PGD(model, step_size=EPS / 10), plural("PGD")
+    yield "DIM / torchattacks", lit_adv.DIMIFGSM(model), plural("DIFGSM", decay=1.0, resize_rate=1.1)
+    yield "VMI / torchattack", lit_adv.VMIFGSM(model, copies=2), singular("VMIFGSM", n=2)
+    yield "Admix / torchattack", lit_adv.Admix(model, partners=1, pool=pool), singular("Admix", size=1)
+    yield "BSR / torchattack", lit_adv.BSR(model, copies=3), singular("BSR", num_scale=3)
+    # Its SSA keeps no momentum.
+    yield "SSM / torchattack", lit_adv.SSM(model, copies=3, momentum=0), singular("SSA", num_spectrum=3)
+    yield (
+        "FIA / torchattack",
+        lit_adv.FIA(model, copies=10, layer=layer),
+        singular("FIA", num_ens=10, feature_layer_cfg=layer),
+    )
+    yield "ILPD / torchattack", lit_adv.ILPD(model, steps=10, layer=layer), singular("ILPD", feature_layer_cfg=layer)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", help="a labelled ImageNet folder")
+    parser.add_argument("--limit", type=int, default=48)
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    batches = list(lit_adv.ImageNetSubset(options.root, limit=options.limit, size=224, batch_size=8).test_dataloader())
+    targets = [load_classifier(name) for name in ("resnet50.a1_in1k", "inception_v3.tv_in1k")]
+
+    def right(attack: Attack) -> Tensor:
+        made = [(quantise(attack(batch.images.clone(), batch.labels).detach()), batch.labels) for batch in batches]
+        return torch.stack(
+            [torch.cat([target.predict(images) == labels for images, labels in made]) for target in targets]
+        )
+
+    clean = right(lambda images, _: images)
+    for name, *attacks in pairs(load_classifier("resnet18.a1_in1k"), options.root):
+        ours, theirs = (mean_rate(~right(attack), clean) for attack in attacks)
+        print(f"{name}: {difference(ours, theirs)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
