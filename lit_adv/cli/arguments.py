@@ -1,5 +1,6 @@
 """The options that `test` and `sweep` share."""
 
+import pkgutil
 import re
 from argparse import ArgumentError
 from collections.abc import Iterator, Sequence
@@ -8,6 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from jsonargparse import get_loader, set_loader
 from lightning.pytorch import Trainer
@@ -16,13 +18,16 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 import lit_adv
 from lit_adv.attacks.base import Attack
 from lit_adv.attacks.module import check_precision
-from lit_adv.attacks.settings import number
-from lit_adv.errors import InputError, suggest
+from lit_adv.attacks.settings import class_path, number
+from lit_adv.errors import InputError, first_line, suggest
 from lit_adv.evaluation.callback import Evaluation
 from lit_adv.reporting.board import Board
 from lit_adv.reporting.progress import ImageProgress
 
-TRAINER_DEFAULTS = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
+TRAINER_DEFAULTS: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
+if torch.backends.mps.is_available():
+    # Lightning would choose Apple's GPU, which lacks operations that the attacks use.
+    TRAINER_DEFAULTS["accelerator"] = "cpu"
 ATTACKS = {
     name: kind
     for name in lit_adv.__all__
@@ -72,17 +77,22 @@ def file_or_preset(name: str) -> Path:
     return shipped[key]
 
 
-def attack_class_path(name: str) -> str:
-    """A built-in attack's name as people write it (MI-FGSM, ila++), or a class path as it is."""
-    if "." in name:
-        return name
-    squeezed = re.sub(r"[-_ ]", "", name).replace("++", "pp").lower()
-    for known in ATTACKS:
-        if known.lower() == squeezed:
-            return f"lit_adv.{known}"
-    raise InputError(
-        f"There is no attack named '{name}'.{suggest(name, ATTACKS) or ' Choose from ' + ', '.join(ATTACKS)}"
-    )
+def attack_class(name: str) -> type[Attack]:
+    """A built-in attack by its name as people write it (MI-FGSM, ila++), or any attack by its class path."""
+    if "." not in name:
+        squeezed = re.sub(r"[-_ ]", "", name).replace("++", "pp").lower()
+        for known, kind in ATTACKS.items():
+            if known.lower() == squeezed:
+                return kind
+        hint = suggest(name, ATTACKS) or f" Choose from {', '.join(ATTACKS)}."
+        raise InputError(f"There is no attack named '{name}'.{hint}")
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Cannot import the attack {name}: {first_line(error)}") from error
+    if not (isinstance(found, type) and issubclass(found, Attack)):
+        raise InputError(f"{name} is not a subclass of lit_adv.Attack.")
+    return found
 
 
 def spelled_out(arguments: Sequence[str]) -> list[str]:
@@ -94,8 +104,8 @@ def spelled_out(arguments: Sequence[str]) -> list[str]:
 def _spelled_out(option: str, word: str) -> str:
     if word.startswith(("--", "{")):
         return word
-    if option in ("--model", "--model.help"):
-        return attack_class_path(word)
+    if option in ("--model", "--model.help") and not word.endswith((".yaml", ".yml")):
+        return class_path(attack_class(word))
     if option in ("--config", "-c"):
         return str(file_or_preset(word))
     return str(with_fractions(word)) if option.startswith("--model.") else word

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import inspect
 import json
-import pkgutil
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -15,8 +14,9 @@ from typing import Any, get_args
 import yaml
 
 from lit_adv.attacks.base import Attack
-from lit_adv.cli.arguments import attack_class_path, with_fractions
-from lit_adv.errors import InputError, first_line, suggest
+from lit_adv.attacks.settings import class_path
+from lit_adv.cli.arguments import attack_class, with_fractions
+from lit_adv.errors import InputError, suggest
 from lit_adv.reporting.runs import value_text
 from lit_adv.reporting.transfer import Metric
 
@@ -65,13 +65,13 @@ def read_sweep(path: Path) -> dict[str, Any]:
 def cells(sweep: dict[str, Any], overrides: dict[str, Any]) -> list[Cell]:
     """Every combination. Shared settings and `overrides` go to the attacks that have them."""
     entries = [_entry(entry) for entry in sweep["attacks"]]
-    known = {name for path, _ in entries for name in _setting_names(path)}
+    known = {name for kind, _ in entries for name in _setting_names(kind)}
     for name in (*sweep["model"], *sweep["grid"], *overrides):
         if name not in known:
             raise InputError(f"No attack in the sweep has a setting '{name}'.{suggest(str(name), known)}")
     found: list[Cell] = []
-    for path, entry in entries:
-        for cell in _cells(path, entry, sweep, overrides):
+    for kind, entry in entries:
+        for cell in _cells(kind, entry, sweep, overrides):
             found.append(cell)
             if len(found) > MAX_CELLS:
                 raise InputError(f"The sweep is over the limit of {MAX_CELLS} cells.")
@@ -81,25 +81,21 @@ def cells(sweep: dict[str, Any], overrides: dict[str, Any]) -> list[Cell]:
     return found
 
 
-def _entry(entry: Any) -> tuple[str, dict[str, Any]]:
+def _entry(entry: Any) -> tuple[type[Attack], dict[str, Any]]:
     entry = {"attack": entry} if isinstance(entry, str) else entry
     if not isinstance(entry, dict) or not isinstance(entry.get("attack"), str):
         raise InputError(f"Each of 'attacks' is a name, or settings with the key 'attack'; {entry} is neither.")
-    return attack_class_path(entry["attack"]), {key: value for key, value in entry.items() if key != "attack"}
+    return attack_class(entry["attack"]), {key: value for key, value in entry.items() if key != "attack"}
 
 
-def _setting_names(class_path: str) -> list[str]:
-    try:
-        kind = pkgutil.resolve_name(class_path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Cannot import the attack {class_path}: {first_line(error)}") from error
-    if not (isinstance(kind, type) and issubclass(kind, Attack)):
-        raise InputError(f"{class_path} is not a subclass of lit_adv.Attack.")
+def _setting_names(kind: type[Attack]) -> list[str]:
     return list(inspect.signature(kind).parameters)
 
 
-def _cells(path: str, entry: dict[str, Any], sweep: dict[str, Any], overrides: dict[str, Any]) -> Iterator[Cell]:
-    names, attack = _setting_names(path), path.rpartition(".")[2]
+def _cells(
+    kind: type[Attack], entry: dict[str, Any], sweep: dict[str, Any], overrides: dict[str, Any]
+) -> Iterator[Cell]:
+    names, attack = _setting_names(kind), kind.__name__
     own = {key: value for key, value in entry.items() if key not in ("label", "grid")}
     own_grid = entry.get("grid") or {}
     if not isinstance(own_grid, dict):
@@ -117,7 +113,7 @@ def _cells(path: str, entry: dict[str, Any], sweep: dict[str, Any], overrides: d
     for values in product(*axes.values()):
         distinct = own | dict(zip(axes, values, strict=True))
         settings = {name: value for name, value in (sweep["model"] | distinct | overrides).items() if name in names}
-        yield Cell(_folder_name(attack, distinct), path, settings, label)
+        yield Cell(_folder_name(attack, distinct), class_path(kind), settings, label)
 
 
 def _folder_name(attack: str, settings: dict[str, Any]) -> str:

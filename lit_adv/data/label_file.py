@@ -11,7 +11,9 @@ from lit_adv.errors import InputError
 
 MAX_BYTES = 128 * 2**20
 WNID = re.compile(r"(?<![A-Za-z0-9])n\d{8}(?![A-Za-z0-9])")
-_INTEGER = re.compile(r"[+-]?\d{1,9}([.,]0*)?")
+# Spreadsheets and NumPy write whole numbers as 65.0, 65,0 and 6.5e+01 too.
+_NUMBER = re.compile(r"[+-]?\d{1,9}([.,]\d*)?([eE][+-]?0?\d)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,\s']\d{3}")
 _SEPARATORS = ",;\t| "
 _LINES_BEFORE_TABLE = 50
 
@@ -45,7 +47,7 @@ class LabelFile:
 
 def read_label_file(path: Path) -> LabelFile:
     lines = _lines(path)
-    if lines and all(_INTEGER.fullmatch(text.strip(_SEPARATORS)) for _, text in lines):
+    if lines and all(_NUMBER.fullmatch(text.strip(_SEPARATORS)) for _, text in lines):
         raise InputError(
             f"{path} holds class numbers without names, like the ImageNet devkit's ground truth, which numbers the "
             "classes in another order than any model. Use Kaggle's LOC_val_solution.csv, Caffe's val.txt, or wnid "
@@ -134,7 +136,7 @@ def _bare_cells(text: str, separator: str) -> list[str]:
 
 
 def _is_class(cell: str) -> bool:
-    return bool(_INTEGER.fullmatch(cell) or WNID.fullmatch(cell))
+    return bool(_NUMBER.fullmatch(cell) or WNID.fullmatch(cell))
 
 
 def _row(path: Path, line: int, cells: list[str], name: int, label: int, target: int | None) -> Row:
@@ -142,11 +144,14 @@ def _row(path: Path, line: int, cells: list[str], name: int, label: int, target:
     if not cell.get(name) or not cell.get(label):
         raise InputError(f"{path}, line {line}: the {'label' if cell.get(name) else 'name'} is missing.")
     aim = cell.get(-1 if target is None else target)
+    for text in (cells[label], aim or ""):
+        if _GROUPED.fullmatch(text):
+            raise InputError(f"{path}, line {line}: '{text}' is ambiguous. Write classes as plain digits, as in 1000.")
     return Row(line, cells[name], _label(cells[label]), _label(aim) if aim else None)
 
 
 def _label(cell: str) -> Label:
-    if _INTEGER.fullmatch(cell):
-        return int(re.split("[.,]", cell)[0])
+    if _NUMBER.fullmatch(cell) and (value := float(cell.replace(",", "."))).is_integer():
+        return int(value)
     # Kaggle's boxes follow the wnid.
     return wnid.group() if (wnid := WNID.match(cell)) else cell

@@ -50,9 +50,9 @@ class Evaluation(Callback):
     def __init__(
         self,
         out: str | os.PathLike[str],
-        targets: Sequence[Model] = (),
-        corruptions: Sequence[str | nn.Module] = (),
-        defences: Sequence[str | nn.Module] = (),
+        targets: Sequence[Model] | Model = (),
+        corruptions: Sequence[str | nn.Module] | str = (),
+        defences: Sequence[str | nn.Module] | str = (),
         snapshots: Sequence[int] = (),
         feature_shifts: bool = False,
         label: str | None = None,
@@ -97,7 +97,7 @@ class Evaluation(Callback):
             common_classes(scorer.models, probe)
             attack.check_inputs([sample.id for sample in dataset.samples], probe)
         manifest = run.describe(attack, probe, data, dataset, scorer)
-        return manifest | {"label": self.label, "snapshots": self.snapshots}
+        return manifest | {"label": self.label, "snapshots": self.snapshots, "feature_shifts": self.feature_shifts}
 
     def is_finished(self, attack: Attack, data: ImageNetSubset, device: torch.device) -> bool:
         """Check everything, and say whether the folder already holds this run, complete."""
@@ -107,12 +107,7 @@ class Evaluation(Callback):
         """Check everything and claim the folder, unless that has been done."""
         if self._manifest is None:
             manifest = self.check(attack, data, device)
-            settings = {
-                "targets": [target.name for target in self.targets],
-                **{key: manifest[key] for key in ("corruptions", "defences", "snapshots", "label")},
-                "feature_shifts": self.feature_shifts,
-            }
-            sections = {"data": data.settings(data.fitted_to(attack.members[0], device)), "eval": settings}
+            sections = {"data": data.settings(data.fitted_to(attack.members[0], device)), "eval": {}}
             config = {"model": attack.config(), **sections, "out": str(self.folder.path), **self.config}
             self._manifest = run.begin(self.folder, manifest, plain(config))
 

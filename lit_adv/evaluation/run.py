@@ -81,6 +81,9 @@ def begin(folder: RunFolder, manifest: Manifest, config: dict[str, Any]) -> Mani
             manifest = merged(old, manifest)
         folder.compact()
         folder.write_json(RUN_MARKER, manifest)
+        targets = [name for name in manifest["models"] if name not in manifest["attack"]["surrogates"]]
+        scoring = {key: manifest[key] for key in ("corruptions", "defences", "snapshots", "feature_shifts", "label")}
+        config = config | {"eval": {"targets": targets, **scoring}}
         folder.write_text("config.yaml", [yaml.safe_dump(config, sort_keys=False, allow_unicode=True)])
     except BaseException:
         folder.unlock()

@@ -26,7 +26,8 @@ def new_records(outcome: Outcome) -> list[Record]:
         "baseline_ssim": outcome.ssim["baseline"],
         "psnr": quality.psnr(*pair),
         "l2": quality.l2(*pair),
-        "linf": quality.linf(*pair),
+        # In whole levels, or float32's rounding would put it just past the budget.
+        "linf": (quality.linf(*pair) * 255).round().double() / 255,
     }
     rows = torch.stack(list(columns.values()), 1).tolist()
     targets = [None] * count if outcome.targets is None else outcome.targets.tolist()

@@ -15,7 +15,8 @@ def wilson_interval(hits: float, trials: float) -> tuple[float, float] | None:
         return None
     centre = hits + Z_95**2 / 2
     reach = Z_95 * math.sqrt(hits * (trials - hits) / trials + Z_95**2 / 4)
-    return max(0.0, (centre - reach) / (trials + Z_95**2)), min(1.0, (centre + reach) / (trials + Z_95**2))
+    low, high = ((centre + side * reach) / (trials + Z_95**2) for side in (-1, 1))
+    return 0.0 if hits == 0 else low, 1.0 if hits == trials else high
 
 
 def correct(predictions: Tensor, labels: Tensor) -> Tensor:

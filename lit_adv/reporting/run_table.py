@@ -28,8 +28,7 @@ def run_table(results: Results) -> Table:
     start = f" (reconstruction {quality['baseline_ssim']:.3f})" if reconstructed else ""
     notes = [
         f"SSIM {quality['ssim']:.3f}{start}, PSNR {fixed(quality['psnr'], 1)} dB, L2 {quality['l2']:.2f}, "
-        f"L∞ {255 * quality['linf']:.0f}/255. {results['passes_per_image']:g} passes "
-        f"and {results['seconds_per_image']:.2f} s per image.",
+        f"L∞ {255 * quality['linf']:.0f}/255. Passes per image: {results['passes_per_image']:g}.",
         "* White-box, and left out of the mean. Rates are percentages, with 95% intervals.",
     ]
     if results["data"]["labels"] != "given":

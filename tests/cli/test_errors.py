@@ -13,6 +13,7 @@ MISTAKES = [
     ("--model.stepz 3", "stepz"),
     ("--model.precision half", "precision"),
     ("--model TRAPP", "Did you mean TRAP"),
+    ("--model no.Such", "Cannot import the attack no.Such"),
     ("--model ILA --model.layer layer33", "layer3"),
     ("--model.surrogate resnet5O", "Did you mean resnet50"),
     ("--model.surrogate resnet50.a1_in1", "resnet50.a1_in1k"),

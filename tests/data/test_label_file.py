@@ -65,6 +65,16 @@ def test_any_text_gives_rows_or_one_clear_error(read, pieces):
         assert rows and all(rows)
 
 
+def test_whole_numbers_in_other_spellings(read):
+    assert read("file;label\na;65,0\nb;6.500000e+01\nc;065\n") == {"a": 65, "b": 65, "c": 65}
+
+
+@pytest.mark.parametrize("label", ["1,000", "1.000", "1 000"])
+def test_a_thousands_separator_is_not_read_as_one(read, label):
+    with pytest.raises(InputError, match=r"line 2: .* is ambiguous"):
+        read(f"filename;label\na.png;{label}\n")
+
+
 def test_another_encoding_is_named(read):
     with pytest.raises(InputError, match="CSV UTF-8"):
         read("filename,label\né.png,1\n", "cp1252")
