@@ -17,42 +17,45 @@ from lit_adv.evaluation.summary import mean_rate
 from lit_adv.models.loading import load_classifier
 from lit_adv.pixels import quantise
 
-EPS = 16 / 255
+EPS, STEPS = 16 / 255, 5
 Attack = Callable[[Tensor, Tensor], Tensor]
 
 
 def pairs(model: lit_adv.Classifier, pool: str) -> Iterator[tuple[str, Attack, Attack]]:
-    """Fewer copies than the defaults on both sides, to keep the peers' time in bounds."""
+    """Fewer steps and copies than the defaults on both sides, to keep the peers' time in bounds."""
     normalise, layer = Normalize(model.mean, model.std), "layer2"
+
+    def ours(name: str, **settings: Any) -> Attack:
+        return getattr(lit_adv, name)(model, steps=STEPS, **settings)
 
     def singular(name: str, **settings: Any) -> Attack:
         return getattr(torchattack, name)(
-            copy.deepcopy(model.network), normalise, torch.device("cpu"), eps=EPS, **settings
+            copy.deepcopy(model.network), normalise, torch.device("cpu"), eps=EPS, steps=STEPS, **settings
         )
 
     def plural(name: str, **settings: Any) -> Attack:
         network = nn.Sequential(normalise, copy.deepcopy(model.network)).eval()
-        return getattr(torchattacks, name)(network, eps=EPS, alpha=EPS / 10, steps=10, **settings)
+        return getattr(torchattacks, name)(network, eps=EPS, alpha=EPS / STEPS, steps=STEPS, **settings)
 
-    yield "PGD / torchattacks", lit_adv.PGD(model, step_size=EPS / 10), plural("PGD")
-    yield "DIM / torchattacks", lit_adv.DIMIFGSM(model), plural("DIFGSM", decay=1.0, resize_rate=1.1)
-    yield "VMI / torchattack", lit_adv.VMIFGSM(model, copies=2), singular("VMIFGSM", n=2)
-    yield "Admix / torchattack", lit_adv.Admix(model, partners=1, pool=pool), singular("Admix", size=1)
-    yield "BSR / torchattack", lit_adv.BSR(model, copies=3), singular("BSR", num_scale=3)
+    yield "PGD / torchattacks", ours("PGD", step_size=EPS / STEPS), plural("PGD")
+    yield "DIM / torchattacks", ours("DIMIFGSM"), plural("DIFGSM", decay=1.0, resize_rate=1.1)
+    yield "VMI / torchattack", ours("VMIFGSM", copies=2), singular("VMIFGSM", n=2)
+    yield "Admix / torchattack", ours("Admix", partners=1, pool=pool), singular("Admix", size=1)
+    yield "BSR / torchattack", ours("BSR", copies=3), singular("BSR", num_scale=3)
     # Its SSA keeps no momentum.
-    yield "SSM / torchattack", lit_adv.SSM(model, copies=3, momentum=0), singular("SSA", num_spectrum=3)
+    yield "SSM / torchattack", ours("SSM", copies=3, momentum=0), singular("SSA", num_spectrum=3)
     yield (
         "FIA / torchattack",
-        lit_adv.FIA(model, copies=10, layer=layer),
+        ours("FIA", copies=10, layer=layer),
         singular("FIA", num_ens=10, feature_layer_cfg=layer),
     )
-    yield "ILPD / torchattack", lit_adv.ILPD(model, steps=10, layer=layer), singular("ILPD", feature_layer_cfg=layer)
+    yield "ILPD / torchattack", ours("ILPD", layer=layer), singular("ILPD", feature_layer_cfg=layer)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", help="a labelled ImageNet folder")
-    parser.add_argument("--limit", type=int, default=48)
+    parser.add_argument("--limit", type=int, default=40)
     options = parser.parse_args()
     torch.manual_seed(0)
     batches = list(lit_adv.ImageNetSubset(options.root, limit=options.limit, size=224, batch_size=8).test_dataloader())

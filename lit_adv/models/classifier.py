@@ -13,7 +13,7 @@ from lit_adv.errors import InputError, RunError, first_line
 from lit_adv.models.precision import exact, plain_torch
 from lit_adv.models.survey import Survey, first_tensor, survey
 from lit_adv.models.taps import run_tapped
-from lit_adv.models.tuning import fold_batch_norms, frozen_copy, weight_dtype
+from lit_adv.models.tuning import fold_batch_norms, frozen_copy, pack_stems, use_onednn_linears, weight_dtype
 from lit_adv.pixels import content_keys
 
 
@@ -51,6 +51,7 @@ class Classifier:
     ) -> None:
         with plain_torch():
             self.network = frozen_copy(network)
+        use_onednn_linears(self.network)
         self.name = name or type(network).__name__
         self.size = size
         self.mean, self.std = tuple(mean), tuple(std)
@@ -142,6 +143,8 @@ class Classifier:
             for layout in (torch.channels_last, torch.contiguous_format):
                 network = frozen_copy(self.on(probe.device)).to(probe.dtype)
                 fold_batch_norms(network, pairs)
+                if probe.is_cpu:
+                    pack_stems(network, pairs)
                 try:
                     network.to(dtype=dtype, memory_format=layout)  # type: ignore[call-overload]
                     network(self.preprocess(probe).to(dtype=dtype, memory_format=layout))

@@ -1,12 +1,13 @@
 """Rewrites that make a private copy of a network faster without changing its function."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 
@@ -30,6 +31,46 @@ def fold_batch_norms(network: nn.Module, pairs: Mapping[str, str]) -> None:
         network.set_submodule(norm_name, nn.Sequential(norm.act) if isinstance(norm, BatchNormAct2d) else nn.Identity())
 
 
+class OneDnnLinear(nn.Linear):
+    """Scores through oneDNN on a CPU, where torch would use MKL, which runs at half the speed on AMD's."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.is_cpu and inputs.dtype == torch.float32 and inputs.ndim > 2 and not inputs.requires_grad:
+            return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), self.weight, self.bias, "none", [], "")
+        return super().forward(inputs)
+
+
+def use_onednn_linears(network: nn.Module) -> None:
+    for module in network.modules():
+        if type(module) is nn.Linear and torch.backends.mkldnn.is_available():
+            module.__class__ = OneDnnLinear
+
+
+class PackedStem(nn.Module):
+    """A stride-2 convolution of RGB as a stride-1 one of 2×2 packed pixels, whose 12 channels fill a CPU's vectors."""
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.kernel, self.margin = convolution.kernel_size[0], int(convolution.padding[0])
+        even = F.pad(convolution.weight, (0, self.kernel % 2) * 2)
+        self.weight, self.bias = nn.Parameter(F.pixel_unshuffle(even, 2), False), convolution.bias
+
+    def forward(self, images: Tensor) -> Tensor:
+        padding = []
+        for side in images.shape[:1:-1]:
+            outputs = (side + 2 * self.margin - self.kernel) // 2 + 1
+            padding += [self.margin, 2 * (outputs + self.weight.shape[-1] - 1) - side - self.margin]
+        return F.conv2d(F.pixel_unshuffle(F.pad(images, padding), 2), self.weight, self.bias)
+
+
+def pack_stems(network: nn.Module, names: Iterable[str]) -> None:
+    for name in names:
+        stem: Any = network.get_submodule(name)
+        plain = (stem.in_channels, stem.groups, stem.stride, stem.dilation) == (3, 1, (2, 2), (1, 1))
+        if plain and stem.padding_mode == "zeros" and len(set(stem.kernel_size)) == len(set(stem.padding)) == 1:
+            network.set_submodule(name, PackedStem(stem))
+
+
 class FusedUpsample(nn.Module):
     """Nearest-neighbour doubling and a 3×3 convolution as one 4×4 transposed convolution, at 4/9 of the work."""
 
@@ -41,7 +82,7 @@ class FusedUpsample(nn.Module):
         self.bias = convolution.bias
 
     def forward(self, features: Tensor) -> Tensor:
-        return nn.functional.conv_transpose2d(features, self.weight, self.bias, stride=2, padding=1)
+        return F.conv_transpose2d(features, self.weight, self.bias, stride=2, padding=1)
 
 
 class FrozenGroupNorm(nn.Module):

@@ -58,9 +58,12 @@ class Board(Callback):
         if not (count := len(self._watched.intersection(step.job.ids))):
             return
         self._curves["steps/loss"][step.index] += step.loss[:count].tolist()
-        if step.index % self._every == 0:
+        if step.index == 0:
+            self._right = step.job.surrogate.peek(step.job.images[:count]) == step.job.labels[:count]
+        if step.index % self._every == 0 and self._right.any():
             on_class = step.job.surrogate.peek(step.preview[:count]) == step.job.classes[:count]
-            self._curves["steps/surrogate_success"][step.index] += (on_class != (step.job.away > 0)).tolist()
+            succeeded = ~on_class if step.job.targets is None else on_class
+            self._curves["steps/surrogate_success"][step.index] += succeeded[self._right].tolist()
 
     def _add_batch(self, outcome: Outcome) -> None:
         if not (count := min(self._room, len(outcome.ids))):

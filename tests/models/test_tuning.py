@@ -10,6 +10,7 @@ from lit_adv import MIFGSM, Classifier
 from lit_adv.models.autoencoder import load_autoencoder
 from lit_adv.models.loading import load_classifier
 from lit_adv.models.surrogate import Surrogate
+from lit_adv.models.tuning import PackedStem
 from tests.support import DEVICES, Net, tiny_vae
 
 # Noise, because flat regions tie in max pooling.
@@ -54,6 +55,17 @@ def test_the_tuned_network_equals_the_original(name, norms_left):
     torch.testing.assert_close(
         with_gradient(surrogate.logits, X), with_gradient(lambda x: original(model.preprocess(x)), X)
     )
+
+
+@pytest.mark.parametrize(("kernel", "padding"), [(7, 3), (3, 0), (3, 1), (4, 1), (2, 0)])
+def test_the_packed_stem_equals_the_convolution(kernel, padding):
+    stem, oblong = nn.Conv2d(3, 4, kernel, 2, padding).double(), X[..., :31]
+    torch.testing.assert_close(with_gradient(PackedStem(stem), oblong), with_gradient(stem, oblong))
+
+
+def test_scoring_a_transformer_equals_the_original():
+    network = timm.create_model("test_vit", img_size=32).eval()
+    torch.testing.assert_close(Classifier(network).logits(X.float()), network(X.float()))
 
 
 def test_features_are_the_layers_own_despite_folding_and_in_place_activations():
