@@ -8,6 +8,8 @@ import warnings
 from argparse import ArgumentError
 from collections.abc import Sequence
 
+import torch.distributed as dist
+
 from lit_adv.attacks.module import exit_on_signal
 from lit_adv.cli.report import report
 from lit_adv.cli.sweep import sweep
@@ -43,6 +45,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1 if isinstance(error, RunError) else 2)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+    if dist.is_available() and dist.is_initialized():
+        # Lightning leaves Gloo's threads running, and they can abort the interpreter as it shuts down.
+        dist.destroy_process_group()
 
 
 def _quieten() -> None:

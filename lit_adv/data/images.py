@@ -100,7 +100,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return (image.convert("RGBA") if "transparency" in image.info else image).convert("RGB")
 
 
-def encode_png(levels: Tensor) -> bytes:
+def encode(levels: Tensor, kind: str, **options: int) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(levels.permute(1, 2, 0).contiguous().numpy()).save(buffer, "PNG", compress_level=1)
+    Image.fromarray(levels.permute(1, 2, 0).contiguous().numpy()).save(buffer, kind, **options)
     return buffer.getvalue()

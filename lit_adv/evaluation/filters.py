@@ -9,9 +9,9 @@ from functools import partial
 import torch
 from kornia.filters import gaussian_blur2d
 from torch import Tensor, nn
-from torchvision.io import decode_jpeg, encode_jpeg
 
 from lit_adv.attacks.settings import number
+from lit_adv.data.images import decode, encode
 from lit_adv.engine.draws import Draws
 from lit_adv.engine.transforms import ResizePad
 from lit_adv.errors import InputError, RunError, first_line, suggest
@@ -29,8 +29,8 @@ def _blur(sigma: float, images: Tensor, draws: Draws) -> Tensor:
 
 
 def _jpeg(quality: float, images: Tensor, draws: Draws) -> Tensor:
-    files = encode_jpeg(list(to_levels(images).cpu().contiguous()), int(quality))
-    return from_levels(torch.stack(decode_jpeg(files))).to(images)
+    files = [encode(levels, "JPEG", quality=int(quality)) for levels in to_levels(images).cpu()]
+    return from_levels(torch.stack([decode(file, "JPEG") for file in files])).to(images)
 
 
 def _bits(depth: float, images: Tensor, draws: Draws) -> Tensor:

@@ -6,8 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from torch import Tensor
 
-from lit_adv.data.images import encode_png
+from lit_adv.data.images import encode
 from lit_adv.evaluation.folder import Record, RunFolder
+
+
+def _png(levels: Tensor) -> bytes:
+    # Perturbed images hardly compress, so more effort buys nothing.
+    return encode(levels, "PNG", compress_level=1)
 
 
 class Writer:
@@ -24,7 +29,7 @@ class Writer:
 
     def _save(self, records: list[Record], images: Mapping[str, Tensor]) -> None:
         for kind, levels in images.items():
-            for record, content in zip(records, self._encoders.map(encode_png, levels), strict=False):
+            for record, content in zip(records, self._encoders.map(_png, levels), strict=False):
                 record.setdefault("files", {})[kind] = self.folder.write_png(kind, record["id"], content)
         self.folder.commit(records)
 

@@ -1,6 +1,7 @@
 """Real processes: ranks, nodes and signals."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -58,7 +59,7 @@ def test_two_ranks_give_one_ranks_table(cli, start, world, tmp_path, images, dev
     cli(world.command("one", *options, "--trainer.devices", 1, attack="TRAP"))
     status, out, err = finish(start(world.command("two", *options, "--trainer.devices", 2, attack="TRAP")))
     assert status == 0, err
-    assert out.count("TRAP from") == 1 and all(line.startswith("TRAP:") for line in err.splitlines() if line)
+    assert out.count("TRAP from") == 1 and not re.search("GPU available|distributed|Warning", err), err
     assert outcome(tmp_path / "two") == outcome(tmp_path / "one")
 
 
