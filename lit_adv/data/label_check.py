@@ -10,6 +10,7 @@ from lit_adv.metrics.rates import wilson_interval
 from lit_adv.models.classifier import Classifier
 
 _CHECKED_IMAGES, _CHECK_BATCH = 128, 8
+_REGARDLESS = "To run regardless, use --data.check_labels false."
 
 
 def check_dataset(dataset: SampleSet, model: Classifier, device: torch.device) -> None:
@@ -46,7 +47,7 @@ def check_labels(logits: Tensor, labels: Tensor, model: str, base: int | None) -
             advice = f"Use --data.label_base {mended}." if mended in (0, 1) else "Check the model's offset."
             raise InputError(
                 f"The labels look shifted by one: {model} agrees with {hits} of {count} as they are read, "
-                f"and with {shifted} after a shift of {shift:+}. {advice}"
+                f"and with {shifted} after a shift of {shift:+}. {advice} {_REGARDLESS}"
             )
 
     # A weak model still ranks the right class high, which tells it from labels that mean nothing to it.
@@ -56,7 +57,7 @@ def check_labels(logits: Tensor, labels: Tensor, model: str, base: int | None) -
     if ranks_at_chance and _low(hits, count) <= 1 / classes + 0.02:
         raise InputError(
             f"The labels look wrong: {model} agrees with {hits} of {count} clean images, which is near chance. Check "
-            "the label file, the class order and the model's weights. To run regardless, use --data.check_labels false."
+            f"the label file, the class order and the model's weights. {_REGARDLESS}"
         )
 
 

@@ -89,6 +89,8 @@ class Evaluation(Callback):
         """Make every check that needs no run folder, and return the run's description."""
         if not isinstance(data, ImageNetSubset):
             raise InputError("Evaluation needs an ImageNetSubset: pass one to Trainer.test as datamodule.")
+        if data.root and data.root.resolve() == self.folder.path.resolve():
+            raise InputError("--out is the same folder as --data.root, where outputs would be taken for inputs.")
         if any(not 0 <= step <= getattr(attack, "steps", 1) for step in self.snapshots):
             raise InputError(f"--eval.snapshots must lie within the attack's {getattr(attack, 'steps', 1)} steps.")
         with memory_advice():

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -138,21 +139,20 @@ class Classifier:
         return self._tuned[key]
 
     def _tune(self, probe: Tensor, dtypes: list[torch.dtype], pairs: dict[str, str]) -> TunedNetwork:
-        # A user's forward may call .view on channels-last features, or mix in fp32 constants.
-        for dtype in dtypes:
-            for layout in (torch.channels_last, torch.contiguous_format):
-                network = frozen_copy(self.on(probe.device)).to(probe.dtype)
-                fold_batch_norms(network, pairs)
-                if probe.is_cpu:
-                    pack_stems(network, pairs)
-                try:
-                    network.to(dtype=dtype, memory_format=layout)  # type: ignore[call-overload]
-                    network(self.preprocess(probe).to(dtype=dtype, memory_format=layout))
-                    return TunedNetwork(network, dtype, layout)
-                except torch.OutOfMemoryError:
-                    raise
-                except RuntimeError as error:
-                    failure = error
+        # A user's forward may call .view on channels-last features, read a replaced layer, or mix in fp32 constants.
+        plans = [(torch.channels_last, pairs), (torch.contiguous_format, pairs), (torch.contiguous_format, {})]
+        for dtype, (layout, folded) in product(dtypes, plans):
+            network = frozen_copy(self.on(probe.device)).to(probe.dtype)
+            fold_batch_norms(network, folded)
+            pack_stems(network, folded if probe.is_cpu else ())
+            try:
+                network.to(dtype=dtype, memory_format=layout)  # type: ignore[call-overload]
+                network(self.preprocess(probe).to(dtype=dtype, memory_format=layout))
+                return TunedNetwork(network, dtype, layout)
+            except torch.OutOfMemoryError:
+                raise
+            except (RuntimeError, AttributeError) as error:
+                failure = error
         raise InputError(f"{self.name} does not run in {dtype} ({first_line(failure)}). Use --model.precision fp32.")
 
     @cached_property

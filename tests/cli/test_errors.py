@@ -32,6 +32,7 @@ MISTAKES = [
     ("--trainer.precision bf16-true", "--model.precision"),
     ("--trainer.accelerator abacus", "abacus"),
     ("--config nowhere.yaml", "nowhere.yaml"),
+    ("--data.root . --out .", "same folder"),
     ("--out /dev/null/run", "Cannot write"),
 ]
 

@@ -43,6 +43,12 @@ def test_options_override_the_file(sweep, tmp_path):
     assert settings(tmp_path, "eps", "steps") == [("MIFGSM", 2 / 255, 1)]
 
 
+def test_a_checkpoint_can_be_added_to_the_files_targets(sweep, world, tmp_path):
+    mine = world.target.replace("size=32", "size=40")
+    sweep(f"--eval.targets+={mine}", attacks=["FGSM"])
+    assert list(results(next(tmp_path.glob("grid/FGSM*")))["models"]) == [world.surrogate, world.target, mine]
+
+
 def test_finished_cells_are_skipped(sweep, tmp_path):
     sweep(attacks=["FGSM"])
     (cell,) = tmp_path.glob("grid/FGSM*")

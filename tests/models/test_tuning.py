@@ -103,6 +103,14 @@ def test_sixteen_bit_gradients_survive_a_tiny_loss(precision, device):
     assert 0 < (low - exact).norm() / exact.norm() < 0.2
 
 
+def test_a_model_that_reads_its_own_batch_norm_is_left_unfolded():
+    class Curious(Net):
+        def forward(self, x):
+            return super().forward(x) * (self.early.norm.num_features / 6)
+
+    assert torch.equal(MIFGSM(Curious())(X), MIFGSM(Net())(X))
+
+
 def test_auto_gives_way_to_fp32_for_a_model_that_needs_it():
     class Wide(Net):
         def forward(self, x):
