@@ -1,4 +1,4 @@
-description: Latent Magic's main comparisons, in about 12 minutes on two cores
+description: Latent Magic's main comparisons, sized for two cores
 data: {limit: 16, size: 224}
 surrogates:
   - resnet50.a1_in1k

@@ -1,4 +1,4 @@
-description: TRAP's main comparisons, in about 15 minutes on two cores
+description: TRAP's main comparisons, sized for two cores
 data: {limit: 32, size: 299, resize: squash}
 surrogates: [inception_v3.tv_in1k]
 eval:

@@ -56,9 +56,11 @@ def _cell(scores: dict[str, Any], metric: Metric, white_box: bool) -> Cell:
 
 
 def _cells(run: Run, metric: Metric) -> Iterator[tuple[str, Cell]]:
+    has_targets = not all(model["white_box"] for model in run.models.values())
     for name, model in run.models.items():
         if metric == "destruction_rate":
-            for corruption, rate in model[metric].items():
+            # A column per corruption is wide enough without the surrogate's.
+            for corruption, rate in () if model["white_box"] and has_targets else model[metric].items():
                 yield f"{name}, {corruption}", Cell(rate, model["intervals"][metric][corruption], model["white_box"])
         else:
             yield from ((title, _cell(scores, metric, model["white_box"])) for title, scores in _columns(name, model))
@@ -119,8 +121,10 @@ class TransferTable:
                 [f"{run.results['passes_per_image']:g}", fixed(run.results["quality"]["ssim"], 3)] if run else ["", ""]
             )
             rows.append([surrogate, name, *figures, self._text(mean) if mean else "", *costs])
-        skip = 0 if several else 1
-        return Table(TITLES[self.metric], header[skip:], [row[skip:] for row in rows], self._notes(several), 2 - skip)
+        has_mean = any(self.mean(index).value is not None for index in range(len(self.runs)))
+        shown = [index for index in range(not several, len(header)) if has_mean or index != len(header) - 3]
+        header, *rows = ([row[index] for index in shown] for row in (header, *rows))
+        return Table(TITLES[self.metric], header, rows, self._notes(several), name_columns=1 + several)
 
     def _text(self, cell: Cell) -> str:
         if self.metric == "sdm":
@@ -132,7 +136,9 @@ class TransferTable:
         facts = [f"{images(results['images'])} of {results['data']['size']} px"]
         facts += [] if several else [f"surrogate {self.runs[0].surrogate}"]
         facts += [setting_text(*setting) for setting in shared_settings(self.runs).items()]
-        notes = [", ".join(facts) + ".", "* White-box, and left out of the mean."]
+        notes = [", ".join(facts) + "."]
+        if any(cell.white_box for row in self.cells for cell in row.values()):
+            notes.append("* White-box, and left out of the mean.")
         if any(cell.interval for row in self.cells for cell in row.values()):
             notes.append("95% intervals are in brackets.")
         if self.common and self.common != self.columns:
