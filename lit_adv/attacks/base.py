@@ -3,13 +3,14 @@
 import dataclasses
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, dataclass_transform, get_type_hints
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from lit_adv.attacks.configured import Configured
 from lit_adv.attacks.module import AttackModule, Outcome
-from lit_adv.attacks.settings import Rule, checked, class_path, init_args, plain, setting
+from lit_adv.attacks.settings import Rule, class_path, init_args, plain, setting
 from lit_adv.data.batch import UNKNOWN, Batch
 from lit_adv.engine.draws import Draws
 from lit_adv.engine.job import Job
@@ -23,38 +24,9 @@ from lit_adv.models.surrogate import Surrogate
 
 # Resizing and casting leave images slightly outside [0, 1].
 _RANGE_SLACK = 1e-3
-_LOADED_ONCE = ("surrogate", "vae", "folder", "pool")
 
 
-@dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(dataclasses.field,))
-class _Configured(AttackModule):
-    """Makes each subclass's annotated fields the typed arguments of its `__init__`."""
-
-    _fields: ClassVar[dict[str, tuple[Any, Rule]]] = {}
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        summary = (cls.__doc__ or cls.__name__).split("Args:")[0].rstrip()
-        dataclasses.dataclass(cls, init="__init__" not in vars(cls), repr=False, eq=False, kw_only=True)  # type: ignore[call-overload]
-        hints, inherited = get_type_hints(cls), {name: rule for name, (_, rule) in cls._fields.items()}
-        cls._fields = {
-            field.name: (hints[field.name], field.metadata.get("rule") or inherited.get(field.name, Rule("")))
-            for field in dataclasses.fields(cls)  # type: ignore[arg-type]
-        }
-        described = [f"        {name}: {rule.help}\n" for name, (_, rule) in cls._fields.items() if rule.help]
-        cls.__doc__ = f"{summary}\n\n    Args:\n{''.join(described)}"
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._fields:
-            if name in _LOADED_ONCE and "members" in vars(self):
-                raise AttributeError(f"{name} is loaded when the attack is made. Make a new attack to change it.")
-            # Past nn.Module's own assignment, so that no Trainer ever casts or moves a caller's model.
-            object.__setattr__(self, name, checked(name, value, *self._fields[name]))
-        else:
-            super().__setattr__(name, value)
-
-
-class Attack(_Configured):
+class Attack(Configured):
     """The base of every attack. A subclass declares its settings as fields and writes `craft`."""
 
     surrogate: Model | list[Model] = dataclasses.field(

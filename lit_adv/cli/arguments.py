@@ -56,6 +56,8 @@ def add_evaluation(parser: Any) -> None:
 def attach(trainer: Trainer, evaluation: Evaluation, title: str) -> None:
     """Give a Trainer the run's callbacks, with our progress bar in the place of Lightning's."""
     check_precision(trainer)
+    if getattr(trainer.strategy, "_start_method", "popen") != "popen":
+        raise InputError("Spawned or forked ranks cannot return their results. Use --trainer.strategy ddp.")
     callbacks: list[Any] = trainer.callbacks  # type: ignore[attr-defined]
     if bar := trainer.progress_bar_callback:
         callbacks[callbacks.index(bar)] = ImageProgress(title)

@@ -8,27 +8,28 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
-from torch import Tensor, nn
+from torch import nn
 
 from lit_adv.attacks.base import Attack, common_classes
 from lit_adv.attacks.module import Outcome
 from lit_adv.attacks.settings import plain
 from lit_adv.data.batch import Batch
-from lit_adv.data.images import RUN_MARKER, decode
+from lit_adv.data.images import RUN_MARKER
 from lit_adv.data.module import ImageNetSubset
 from lit_adv.engine.job import Step
 from lit_adv.errors import InputError, memory_advice
 from lit_adv.evaluation import ranks, run
 from lit_adv.evaluation.filters import load_filter
-from lit_adv.evaluation.folder import RESULTS, Record, RunFolder
+from lit_adv.evaluation.folder import RESULTS, RunFolder
 from lit_adv.evaluation.manifest import Manifest
+from lit_adv.evaluation.resume import Resumer
 from lit_adv.evaluation.scoring import Scorer, new_records
 from lit_adv.evaluation.summary import Results
 from lit_adv.evaluation.writer import Writer
 from lit_adv.metrics.quality import ssim
 from lit_adv.models.classifier import Classifier
 from lit_adv.models.loading import Model, load_classifier, numbered_names
-from lit_adv.pixels import from_levels, to_levels
+from lit_adv.pixels import to_levels
 
 #: How many of the first clean images a run keeps, for pictures.
 PREVIEWS = 8
@@ -122,10 +123,11 @@ class Evaluation(Callback):
     def _join(self, attack: Attack, data: Any) -> None:
         if not (self.folder.path / RUN_MARKER).exists():
             raise InputError(f"Not every node sees {self.folder.path}. --out must be on a file system that they share.")
-        self.scorer, self._finished = self._scorer(attack), self.folder.records()
+        self.scorer = self._scorer(attack)
         self._previews = {sample.id for sample in data.samples[:PREVIEWS]}
         self._snapshots: dict[str, dict[str, Any]] = defaultdict(dict)
         self._writer = Writer(self.folder)
+        self._resumer = Resumer(self.folder, self.scorer, self._writer)
 
     def on_test_batch_start(
         self, trainer: Trainer, attack: Any, batch: Batch, batch_idx: int, dataloader_idx: int = 0
@@ -135,45 +137,8 @@ class Evaluation(Callback):
         if batch.unreadable:
             self._writer.save([{"id": name, "unreadable": why} for name, why in batch.unreadable.items()], {})
             batch.keep([row for row, name in enumerate(batch.ids) if name not in batch.unreadable])
-        saved = {row: files for row, name in enumerate(batch.ids) if (files := self._saved_files(name))}
-        if saved:
-            self._resume(attack, batch.rows(list(saved)), list(saved.values()))
-            batch.keep([row for row in range(len(batch)) if row not in saved])
+        self._resumer.take_finished(attack, batch)
         attack.watchers.append(self._snapshot)
-
-    def _saved_files(self, name: str) -> dict[str, Any] | None:
-        record = self._finished.get(name, {})
-        files = {kind: self.folder.read_png(kind, record) for kind in record.get("files", ()) if kind != "clean"}
-        return files if all(files.values()) else None
-
-    def _resume(self, attack: Attack, batch: Batch, files: list[dict[str, bytes]]) -> None:
-        assert self._writer
-        records = [self._finished.pop(name) for name in batch.ids]
-
-        def column(read: Callable[[Record], Any]) -> Tensor:
-            return torch.tensor([read(record) for record in records], device=batch.images.device)
-
-        labels = column(lambda record: record["label"])
-        targets = column(lambda record: record["target"]) if attack.targeted else None
-        if any(map(self.scorer.lacks, records)):
-            images = {
-                kind: from_levels(torch.stack([decode(each[kind], kind) for each in files])).to(batch.images)
-                for kind in files[0]
-            }
-            outcome = Outcome(batch.ids, batch.images, images.get("baseline"), images["images"], labels, targets)
-            with memory_advice():
-                self.scorer.fill(records, outcome)
-            self._writer.save(records, {})
-        similarity = {
-            "baseline": column(lambda record: record["quality"]["baseline_ssim"]),
-            "adversarial": column(lambda record: record["quality"]["ssim"]),
-        }
-        for member in attack.members:
-            rows = [record["predictions"][member.name] for record in records]
-            predicted = {
-                key: labels.new_tensor([row[key] for row in rows]) for key in ("clean", "baseline", "adversarial")
-            }
-            attack.count(predicted, similarity, labels, targets)
 
     def _snapshot(self, step: Step) -> None:
         if step.index in self.snapshots:
@@ -208,7 +173,7 @@ class Evaluation(Callback):
         writer, self._writer = self._writer, None
         assert writer
         writer.close()
-        self._finished = {}
+        del self._resumer
         ranks.together(writer.wait)
 
     def on_test_end(self, trainer: Trainer, attack: Any) -> None:

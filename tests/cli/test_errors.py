@@ -30,6 +30,7 @@ MISTAKES = [
     ("--eval.corruptions [blurr:1]", "Did you mean blur"),
     ("--eval.snapshots [11]", "10 steps"),
     ("--trainer.precision bf16-true", "--model.precision"),
+    ("--trainer.strategy ddp_spawn", "--trainer.strategy ddp"),
     ("--trainer.accelerator abacus", "abacus"),
     ("--config nowhere.yaml", "nowhere.yaml"),
     ("--data.root . --out .", "same folder"),
