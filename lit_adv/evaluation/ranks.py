@@ -13,7 +13,10 @@ def share(error: BaseException | None) -> Exception | None:
     errors: list[Exception | None] = [plain]
     if dist.is_available() and dist.is_initialized():
         errors *= dist.get_world_size()
-        dist.all_gather_object(errors, plain)
+        try:
+            dist.all_gather_object(errors, plain)
+        except RuntimeError:
+            return plain or RunError("Another rank has died. The same command resumes the run.")
     return next((found for found in errors if found), None)
 
 
