@@ -32,3 +32,4 @@ attacks:
   - {attack: PGN, steps: 10, copies: 5}
   - {attack: MEF, steps: 20, copies: 5}
   - {attack: OPS, steps: 10, noises: 3, chains: 3}
+  - {attack: FastTransfer, passes: 100}

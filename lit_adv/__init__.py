@@ -10,6 +10,7 @@ from lit_adv.attacks.gradient import FGSM, IFGSM, MIFGSM, PGD, PixelAttack
 from lit_adv.attacks.guided import DGILA, DGILAPP, ILA, ILAPP, TRAP
 from lit_adv.attacks.latent import LatentMagic
 from lit_adv.attacks.settings import setting
+from lit_adv.attacks.transfer import FastTransfer, SubtleTransfer
 from lit_adv.data.module import ImageNetSubset
 from lit_adv.errors import InputError, RunError
 from lit_adv.evaluation.callback import Evaluation
@@ -50,6 +51,7 @@ __all__ = [
     "Classifier",
     "Composed",
     "Evaluation",
+    "FastTransfer",
     "ImageNetSubset",
     "InputError",
     "LatentMagic",
@@ -57,5 +59,6 @@ __all__ = [
     "Precomputed",
     "RandomNoise",
     "RunError",
+    "SubtleTransfer",
     "setting",
 ]

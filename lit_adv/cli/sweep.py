@@ -30,7 +30,7 @@ from lit_adv.reporting.report import write_report
 
 
 def _parser() -> ArgumentParser:
-    shipped = ", ".join(name for name in presets() if name.startswith(("trap/", "latent/", "leaderboard")))
+    shipped = ", ".join(name for name in presets() if name.startswith(("trap/", "latent/", "ours/", "leaderboard")))
     parser = ArgumentParser(
         prog="lit-adv sweep",
         usage="lit-adv sweep FILE_OR_PRESET [--out DIR] [options]",

@@ -6,12 +6,12 @@ Copies run one after another, so memory does not grow with their number.
 from collections.abc import Callable
 
 import torch
-from kornia.filters import gaussian_blur2d
 from torch import Tensor
 
 from lit_adv.engine.draws import Draws
 from lit_adv.engine.per_image import unit_mean
 from lit_adv.errors import InputError
+from lit_adv.gaussian import gaussian
 
 #: The objective's gradient at some images, through the view that is drawn for a numbered copy.
 Gradient = Callable[[Tensor, int], Tensor]
@@ -118,5 +118,5 @@ class Smoothed(Estimator):
         self.inner.start(images)
 
     def __call__(self, gradient: Gradient, images: Tensor, draws: Draws) -> Tensor:
-        sigma = (self.kernel_size - 1) / 6
-        return gaussian_blur2d(self.inner(gradient, images, draws), self.kernel_size, (sigma, sigma), "constant")
+        reach = self.kernel_size // 2
+        return gaussian(self.inner(gradient, images, draws), self.kernel_size, reach / 3, padding=reach)

@@ -1,6 +1,7 @@
 """Objectives on hidden features that need no baseline attack: TAP, FIA, BFA and ILPD."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,12 +10,27 @@ from torch.nn import functional as F
 from lit_adv.engine.draws import Draws
 from lit_adv.engine.job import Job
 from lit_adv.engine.objectives import Loss, Objective, View, class_loss
-from lit_adv.engine.per_image import nonzero, total, unit_length
+from lit_adv.engine.per_image import spread, total, unit_length
 
 
 def signed_root(features: Tensor) -> Tensor:
-    """sign(h)·√|h|, with a zero gradient at 0, where the formula's is NaN."""
-    return features.sign() * nonzero(features.abs()).sqrt()
+    return features.abs().sqrt_().copysign_(features)
+
+
+class _RootDistance(torch.autograd.Function):
+    """‖signed_root(features) − clean‖² per image, with a zero gradient at 0, where the formula's is NaN."""
+
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, clean: Tensor) -> Tensor:
+        root = signed_root(features)
+        gap = root - clean
+        ctx.save_for_backward(torch.div(gap, root.abs_(), out=root).nan_to_num_(0, 0, 0))
+        return total(gap.square_())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (slope,) = ctx.saved_tensors
+        return slope * spread(gradient, slope), None
 
 
 class FeatureDistance(Objective):
@@ -33,7 +49,7 @@ class FeatureDistance(Objective):
 
     def __call__(self, images: Tensor, view: View, draws: Draws) -> Tensor:
         logits, features = self.job.surrogate.both(view(images))
-        gaps = [total((signed_root(now) - clean).square()) for now, clean in zip(features, self.clean, strict=True)]
+        gaps = [_RootDistance.apply(*pair) for pair in zip(features, self.clean, strict=True)]
         distance = torch.stack(gaps).sum(0) / len(self.job.surrogate.members)
         smooth = total(F.avg_pool2d(images - self.job.images, 3, stride=1).abs())
         return class_loss(logits, self.job, self.loss) + self.feature_weight * distance + self.smooth_weight * smooth

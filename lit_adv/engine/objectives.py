@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from lit_adv.engine.draws import Draws
 from lit_adv.engine.job import Job
 from lit_adv.engine.transforms import Transform
+from lit_adv.models.shaping import Shaping
 
 Loss = Literal["ce", "logit"]
 #: The step's transform. It treats every batch that it is given within one pass alike.
@@ -46,7 +47,7 @@ class Classification(Objective):
         self.branch_gain = branch_gain
 
     def __call__(self, images: Tensor, view: View, draws: Draws) -> Tensor:
-        return class_loss(self.job.surrogate.logits(view(images), self.branch_gain), self.job, self.loss)
+        return class_loss(self.job.surrogate.logits(view(images), Shaping(self.branch_gain)), self.job, self.loss)
 
 
 class MeanLogits(Objective):

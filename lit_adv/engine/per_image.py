@@ -5,6 +5,8 @@ from torch import Tensor
 
 
 def total(values: Tensor) -> Tensor:
+    if values.ndim == 4 and values.stride(1) == 1:
+        values = values.movedim(1, -1)  # channels-last features add up fastest along their channels
     # In two stages, because one large sum changes its order of additions with the batch size.
     return values.sum(-1).reshape(len(values), -1).sum(1)
 

@@ -20,7 +20,7 @@ from lit_adv.evaluation.summary import Results, summarise
 
 
 def describe(attack: Attack, probe: Tensor, data: ImageNetSubset, dataset: SampleSet, scorer: Scorer) -> Manifest:
-    layers, spans = attack.layers(probe), attack.members[0].survey(probe).spans
+    layers = attack.layers(probe)
     config, signatures = attack.config(), {member.signature for member in attack.members}
     targets = dataset.targets if attack.targeted else [UNKNOWN] * len(dataset)
     inputs = zip(dataset.samples, data.inspected, dataset.labels, targets, strict=True)
@@ -33,7 +33,8 @@ def describe(attack: Attack, probe: Tensor, data: ImageNetSubset, dataset: Sampl
             "class_path": config["class_path"],
             "surrogates": [member.name for member in attack.members],
             "layers": layers,
-            "depth": max((spans[layer][1] for layer in layers[0]), default=1.0),
+            "depth": attack.members[0].survey(probe).depth(layers[0]),
+            "steps": getattr(attack, "steps", 1),
             "settings": config["init_args"],
             "changed": list(attack.changed_settings()),
             "weights": attack.weights(),

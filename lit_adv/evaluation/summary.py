@@ -184,7 +184,7 @@ def _curve(
     predicted = predictions[manifest["attack"]["surrogates"][0]]
     points = {int(step): [record["snapshots"][step] for record in records] for step in records[0]["snapshots"]}
     final = zip(records, predicted["adversarial"].tolist(), strict=True)
-    points[manifest["attack"]["settings"].get("steps", 1)] = [(r["quality"]["ssim"], guess) for r, guess in final]
+    points[manifest["attack"]["steps"]] = [(r["quality"]["ssim"], guess) for r, guess in final]
     curve = []
     for step, rows in sorted(points.items()):
         after, adversarial = (torch.tensor(values) for values in zip(*rows, strict=True))

@@ -17,6 +17,8 @@ from lit_adv.models.taps import run_tapped
 from lit_adv.models.tuning import fold_batch_norms, frozen_copy, pack_stems, use_onednn_linears, weight_dtype
 from lit_adv.pixels import content_keys
 
+_SMALLEST_SHRUNK = 160
+
 
 @dataclass
 class TunedNetwork:
@@ -62,13 +64,30 @@ class Classifier:
         self._device: torch.device | None = None
         self._remembered: dict[int, int] = {}
         self._classes: dict[torch.Size, int] = {}
+        self._accepts: dict[tuple[int, ...], bool] = {}
         self._surveys: dict[torch.Size, Survey] = {}
         self._tuned: dict[object, TunedNetwork] = {}
 
-    def preprocess(self, images: Tensor) -> Tensor:
-        if self.size and images.shape[-2:] != (self.size, self.size):
+    def preprocess(self, images: Tensor, shrink: float = 1.0) -> Tensor:
+        if shrink != 1 and (smaller := self._smaller_size(images, shrink)):
+            images = F.interpolate(images, smaller, mode="bilinear")
+        elif self.size and images.shape[-2:] != (self.size, self.size):
             images = F.interpolate(images, (self.size, self.size), mode="bilinear", antialias=True)
         return (images - images.new_tensor(self.mean).view(-1, 1, 1)) / images.new_tensor(self.std).view(-1, 1, 1)
+
+    def _smaller_size(self, images: Tensor, shrink: float) -> tuple[int, ...] | None:
+        """The input's size times `shrink`, unless that is too small to be of use or the network refuses it."""
+        size = tuple(round((self.size or side) * shrink) for side in images.shape[-2:])
+        if size not in self._accepts and min(size) >= _SMALLEST_SHRUNK:
+            try:
+                with exact(images.device):
+                    self.on(images.device)(images.new_zeros(1, 3, *size, dtype=weight_dtype(self.network)))
+                self._accepts[size] = True
+            except torch.OutOfMemoryError:
+                raise
+            except (RuntimeError, AssertionError, ValueError):
+                self._accepts[size] = False
+        return size if self._accepts.get(size) else None
 
     def class_logits(self, output: object) -> Tensor:
         logits = first_tensor(output)
@@ -154,6 +173,10 @@ class Classifier:
             except (RuntimeError, AttributeError) as error:
                 failure = error
         raise InputError(f"{self.name} does not run in {dtype} ({first_line(failure)}). Use --model.precision fp32.")
+
+    @cached_property
+    def has_attention(self) -> bool:
+        return any("attention" in type(module).__name__.lower() for module in self.network.modules())
 
     @cached_property
     def digest(self) -> str:

@@ -1,15 +1,20 @@
 """The models that an attack may look into, on their fast path, with every pass counted."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from lit_adv.models.attention import MatrixAttention
 from lit_adv.models.classifier import Classifier
 from lit_adv.models.precision import GradientScale, Precision, gradient_dtype
 from lit_adv.models.residuals import damp_branches
+from lit_adv.models.shaping import Shaping
 from lit_adv.models.taps import Edit, run_tapped
+
+_TRUE_GRADIENT = Shaping()
 
 
 @dataclass
@@ -38,23 +43,23 @@ class Surrogate:
             member.tuned(images, dtype, taps, optional=precision == "auto")
             for member, taps in zip(members, layers, strict=True)
         ]
-        self.depths = [
-            max((member.survey(images).spans[tap][1] for tap in taps), default=1.0)
-            for member, taps in zip(members, layers, strict=True)
-        ]
+        self.surveys = [member.survey(images) for member in members]
+        self.waypoints = [survey.waypoints() for survey in self.surveys]
 
     def gradient_dtype(self, images: Tensor) -> torch.dtype:
         return gradient_dtype(self.precision, images)
 
-    def logits(self, images: Tensor, branch_gain: float = 1.0) -> Tensor:
-        return self._mean_logits(self._run(images, head=True, tap=False, branch_gain=branch_gain))
+    def logits(self, images: Tensor, shaping: Shaping = _TRUE_GRADIENT) -> Tensor:
+        return self._mean_logits(self._run(images, shaping, head=True, tap=False))
 
-    def features(self, images: Tensor, branch_gain: float = 1.0) -> list[Tensor]:
+    def features(self, images: Tensor, shaping: Shaping = _TRUE_GRADIENT) -> list[Tensor]:
         """Each member's tapped features. The forward pass stops there."""
-        return [found for outputs in self._run(images, False, True, branch_gain=branch_gain) for found in outputs]
+        return [found for outputs in self._run(images, shaping, head=False, tap=True) for found in outputs]
 
-    def both(self, images: Tensor, edit: Edit | None = None, branch_gain: float = 1.0) -> tuple[Tensor, list[Tensor]]:
-        members = self._run(images, True, True, edit, branch_gain)
+    def both(
+        self, images: Tensor, edit: Edit | None = None, shaping: Shaping = _TRUE_GRADIENT
+    ) -> tuple[Tensor, list[Tensor]]:
+        members = self._run(images, shaping, head=True, tap=True, edit=edit)
         return self._mean_logits(members), [feature for outputs in members for feature in outputs[:-1]]
 
     def peek(self, images: Tensor) -> Tensor:
@@ -69,19 +74,26 @@ class Surrogate:
         return torch.stack([outputs[-1] for outputs in members]).mean(0)
 
     def _run(
-        self, images: Tensor, head: bool, tap: bool, edit: Edit | None = None, branch_gain: float = 1.0
+        self, images: Tensor, shaping: Shaping, head: bool, tap: bool, edit: Edit | None = None
     ) -> list[list[Tensor]]:
         """For each member, its features and then its logits, as far as they are asked for."""
         results, first_tap = [], 0
-        for member, tuned, layers, depth in zip(self.members, self.tuned, self.layers, self.depths, strict=True):
-            scale = GradientScale(tuned.dtype)
-            inputs = scale.enter(member.preprocess(images)).to(dtype=tuned.dtype, memory_format=tuned.layout)
-            output, features = run_tapped(
-                tuned.network, inputs, layers if tap else (), images.dtype, head, edit and _shifted(edit, first_tap)
-            )
+        for member, tuned, layers, survey, waypoints in zip(
+            self.members, self.tuned, self.layers, self.surveys, self.waypoints, strict=True
+        ):
+            if not head and not layers:
+                continue
+            scale, depth = GradientScale(tuned.dtype), survey.depth(layers)
+            inputs = scale.enter(member.preprocess(images, shaping.shrink))
+            inputs = inputs.to(dtype=tuned.dtype, memory_format=tuned.layout)
+            attention = MatrixAttention() if member.has_attention and images.is_cpu else nullcontext()
+            with attention, shaping.applied(tuned.network, inputs, waypoints):
+                output, features = run_tapped(
+                    tuned.network, inputs, layers if tap else (), images.dtype, head, edit and _shifted(edit, first_tap)
+                )
             logits = [member.class_logits(output).to(images.dtype)] if head else []
-            if branch_gain != 1:
-                damp_branches(features + logits, inputs, branch_gain)
+            if shaping.branch_gain != 1:
+                damp_branches(features + logits, inputs, shaping.branch_gain)
             # Edited features lie inside the network, where a caller may ask for their gradient.
             results.append(features + scale.leave(logits) if edit else scale.leave(features + logits))
             first_tap += len(layers)

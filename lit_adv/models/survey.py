@@ -1,6 +1,7 @@
 """What one traced pass shows about a network: its layers, their share of the work, and what can be folded."""
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,9 @@ from torch import Tensor, nn
 
 from lit_adv.models.residuals import graph_depths, residual_sums
 
+#: The largest share of the work at which a waypoint ends.
+LAST_WAYPOINT = 0.84
+
 
 @dataclass
 class Survey:
@@ -20,6 +24,16 @@ class Survey:
     #: Convolutions whose output goes to one BatchNorm and nowhere else, with that BatchNorm.
     foldable: dict[str, str]
     has_residuals: bool
+
+    def depth(self, layers: Iterable[str]) -> float:
+        """The share of the work that it takes to reach all the layers."""
+        return max((self.spans[layer][1] for layer in layers), default=1.0)
+
+    def waypoints(self) -> list[str]:
+        """Up to three stages in running order: an early, a middle and a late one."""
+        stages = [name for name in self.stages() if self.spans[name][1] <= LAST_WAYPOINT]
+        shares = (0.2, 0.45, 0.8) if stages else ()
+        return list(dict.fromkeys(min(stages, key=lambda name: abs(self.spans[name][1] - share)) for share in shares))
 
     def middle_layer(self) -> str:
         """The outermost block that ends near 60% of the work."""

@@ -32,12 +32,23 @@ def fold_batch_norms(network: nn.Module, pairs: Mapping[str, str]) -> None:
 
 
 class OneDnnLinear(nn.Linear):
-    """Scores through oneDNN on a CPU, where torch would use MKL, which runs at half the speed on AMD's."""
+    """Runs through oneDNN in fp32 on a CPU, where torch would use MKL, which runs at half the speed on AMD's."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if inputs.is_cpu and inputs.dtype == torch.float32 and inputs.ndim > 2 and not inputs.requires_grad:
-            return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), self.weight, self.bias, "none", [], "")
+        if inputs.is_cpu and inputs.dtype == torch.float32 and inputs.ndim > 2:
+            return _FrozenLinear.apply(inputs, self.weight, self.bias)
         return super().forward(inputs)
+
+
+class _FrozenLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.weight = weight
+        return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weight, bias, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _FrozenLinear.apply(gradient, ctx.weight.T, None), None, None
 
 
 def use_onednn_linears(network: nn.Module) -> None:

@@ -83,7 +83,7 @@ def _trade_offs(runs: Sequence[Run]) -> Iterator[tuple[str, Plot]]:
     if len(groups) < 2:
         return
     for name, title, read in (
-        ("cost", "Gradient passes per image", lambda results: results["passes_per_image"]),
+        ("cost", "Work per image, in full gradient passes", lambda results: results["work_per_image"]),
         ("ssim", "SSIM against the clean image", lambda results: results["quality"]["ssim"]),
     ):
         series = []

@@ -144,12 +144,14 @@ OTHER_VALUES = {
     "baseline_steps": 3, "form": "projection", "beta": 0.1, "ridge": 0.01, "aligned": True, "resize_rate": 1.3,
     "lr": 0.02, "optimizer": "ascent", "space": LinfBall(4 / 255), "transforms": [Flip()],
     "objective": Classification("logit"), "update": Momentum(1 / 255), "passes": 12,
+    "min_ssim": 0.99, "min_psnr": 36.0,
 }  # fmt: skip
 DETERMINISTIC = "FGSM IFGSM MIFGSM NIFGSM TIMIFGSM SGM SIM TAP BFA ILA DGILA ILAPP DGILAPP LatentMagic"
 # Settings that have no effect on their own, by design.
 IDLE = {name: {"seed"} for name in DETERMINISTIC.split()} | {
     "RandomNoise": {"surrogate", "targeted", "precision"},
     "FIA": {"loss"},
+    "SubtleTransfer": {"vae"},
     "Composed": {"seed", "layer", "estimator"},
 }
 
@@ -158,6 +160,7 @@ IDLE = {name: {"seed"} for name in DETERMINISTIC.split()} | {
 def test_every_setting_changes_the_output(name, tmp_path):
     save(pictures(1, seed=9)[0], tmp_path / "partner.png")
     others = OTHER_VALUES | {"surrogate": Net(1), "vae": tiny_vae(1), "pool": str(tmp_path)}
+    others |= {"space": "latent"} if name == "SubtleTransfer" else {}
     for setting in sorted(set(settings_of(name)) - IDLE.get(name, set()) - {"norm"}):
         assert not torch.equal(make(name, **{setting: others[setting]})(IMAGES, LABELS), default_result(name)), setting
 

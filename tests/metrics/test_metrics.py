@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+from lit_adv.gaussian import gaussian
 from lit_adv.metrics import SDM, Accuracy, AttackSuccessRate, DeltaAccuracy, DestructionRate, quality
 from lit_adv.metrics.rates import wilson_interval
 from tests.support import pictures
@@ -89,3 +90,9 @@ def test_ssim_and_psnr_match_scikit_image():
     )
     assert quality.psnr(noisy, clean).tolist() == pytest.approx([peak_signal_noise_ratio(*p) for p in pairs], abs=1e-4)
     assert quality.ssim(clean, clean).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("padding", [0, 2])
+def test_the_gaussian_filter_has_the_right_gradient(padding):
+    images = torch.rand(2, 3, 7, 8, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x: gaussian(x, 5, 1.0, padding), images, fast_mode=True)

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from lit_adv import MIFGSM, Classifier
+from lit_adv.models.attention import MatrixAttention
 from lit_adv.models.autoencoder import load_autoencoder
 from lit_adv.models.loading import load_classifier
 from lit_adv.models.surrogate import Surrogate
@@ -117,3 +118,23 @@ def test_auto_gives_way_to_fp32_for_a_model_that_needs_it():
             return super().forward(x.float())
 
     assert torch.equal(MIFGSM(Wide())(X.float()), MIFGSM(Net(), precision="fp32")(X.float()))
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 0.03)])
+def test_a_tuned_transformer_equals_the_original(precision, tolerance):
+    torch.manual_seed(0)
+    network = timm.create_model("test_vit", img_size=32, patch_size=4).eval()
+    surrogate = Surrogate([Classifier(network)], [[]], precision, X.float())
+    assert surrogate.members[0].has_attention
+    for ours, original in zip(*(with_gradient(f, X.float()) for f in (surrogate.logits, network)), strict=True):
+        assert (ours - original).norm() < tolerance * original.norm()
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": 0.9}, {"is_causal": True}, {"attn_mask": torch.eye(32).bool()}])
+def test_matrix_attention_equals_the_fused_kernel(options):
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x.flip(2), x.flip(3), **options)
+
+    with MatrixAttention():
+        found = with_gradient(lambda x: attend(x.bfloat16()).double(), X)
+    torch.testing.assert_close(found, with_gradient(attend, X), atol=0.03, rtol=0.03)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from lit_adv.engine.draws import Draws
+from lit_adv.engine.transforms.geometry import choose
 from lit_adv.errors import InputError
 
 
@@ -36,4 +36,4 @@ class Sometimes(Transform):
         self.probability = probability
 
     def __call__(self, images: Tensor, draws: Draws) -> Tensor:
-        return torch.where(draws.chance(self.probability, 1, 1, 1), self.transform(images, draws.at("inner")), images)
+        return choose(draws.chance(self.probability, 1, 1, 1), self.transform(images, draws.at("inner")), images)

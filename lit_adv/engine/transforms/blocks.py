@@ -5,7 +5,15 @@ from torch import Tensor
 
 from lit_adv.engine.draws import Draws
 from lit_adv.engine.transforms.base import Transform
-from lit_adv.engine.transforms.geometry import dct_matrix, interpolation, pixel_grid, sample, separable, source_of
+from lit_adv.engine.transforms.geometry import (
+    choose,
+    dct_matrix,
+    interpolation,
+    pixel_grid,
+    sample,
+    separable,
+    source_of,
+)
 
 
 def _locate(positions: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -68,18 +76,25 @@ class BlockEdits(Transform):
         count, (channels, height, width) = self.blocks**2, images.shape[1:]
         rows, columns = pixel_grid(images)
         down, across = _Cuts(rows[..., 0], self.blocks, draws), _Cuts(columns[:, 0], self.blocks, draws)
-        block = (down.piece[:, :, None] * self.blocks + across.piece[:, None, :]).flatten(1)[:, None]
 
         def per_pixel(values: Tensor) -> Tensor:
-            return values.gather(2, block.expand(-1, values.shape[1], -1)).unflatten(2, (height, width))
+            return down.spread(across.spread(values.unflatten(2, (self.blocks, -1)).mT).mT)
 
         edit = draws.integers(len(self.EDITS), 1, count)
         chosen = {name: edit == index for index, name in enumerate(self.EDITS)}
         amount = draws.uniform(1, count).to(images)
 
-        flip_rows, flip_columns = chosen["flip_rows"] | chosen["turn"], chosen["flip_columns"] | chosen["turn"]
-        source_row = down.sources(per_pixel(amount * chosen["roll_down"]).mT, per_pixel(flip_rows).mT).mT
-        source_column = across.sources(per_pixel(amount * chosen["roll_right"]), per_pixel(flip_columns))
+        roll_down, roll_right, flip_rows, flip_columns = (
+            values.unflatten(2, (self.blocks, -1))
+            for values in (
+                amount * chosen["roll_down"],
+                amount * chosen["roll_right"],
+                chosen["flip_rows"] | chosen["turn"],
+                chosen["flip_columns"] | chosen["turn"],
+            )
+        )
+        source_row = across.spread(down.sources(roll_down, flip_rows).mT).mT
+        source_column = down.spread(across.sources(roll_right.mT, flip_columns.mT).mT)
         source = (source_row * width + source_column).flatten(2).expand(-1, channels, -1)
         edited = images.flatten(2).gather(2, source).view(images.shape)
 
@@ -90,7 +105,7 @@ class BlockEdits(Transform):
             ("shrink", separable(images, down.shrink(0.8), across.shrink(0.8))),
             ("dct", separable(images, down.low_pass(0.6), across.low_pass(0.6))),
         ):
-            edited = torch.where(per_pixel(chosen[name]), result, edited)
+            edited = choose(per_pixel(chosen[name].to(images)), result, edited)
         return edited
 
 
@@ -102,10 +117,15 @@ class _Cuts:
         self.piece, self.start, self.size = _locate(positions, _random_sizes(draws, self.side, pieces).to(positions))
         self.index = positions - self.start
 
+    def spread(self, values: Tensor) -> Tensor:
+        """From one row per piece to one row per position."""
+        images, channels = (torch.arange(count, device=values.device) for count in values.shape[:2])
+        return values[images[:, None, None], channels[:, None], self.piece[:, None]]
+
     def sources(self, roll: Tensor, flip: Tensor) -> Tensor:
-        index, start, size = (part[:, None, None] for part in (self.index, self.start, self.size))
-        rolled = index - (roll * size).floor()
-        return (start + torch.where(flip, size - 1 - index, rolled + size * (rolled < 0))).long()
+        index, start, size = (part[:, None, :, None] for part in (self.index, self.start, self.size))
+        rolled = index - (self.spread(roll) * size).floor()
+        return (start + torch.where(self.spread(flip), size - 1 - index, rolled + size * (rolled < 0))).long()
 
     def shrink(self, rate: float) -> Tensor:
         small = (self.size * rate).floor().clamp(min=1)

@@ -25,6 +25,11 @@ def separable(images: Tensor, down: Tensor, across: Tensor) -> Tensor:
     return down.unsqueeze(-3) @ images @ across.unsqueeze(-3).mT
 
 
+def choose(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
+    """`torch.where` for finite values, which unlike it is vectorised on a CPU."""
+    return otherwise.lerp(chosen, condition.to(chosen.dtype))
+
+
 def interpolation(positions: Tensor, side: int) -> Tensor:
     """The matrix that reads a line of `side` pixels linearly at `positions`."""
     return (1 - (positions[..., None] - torch.arange(side, device=positions.device)).abs()).clamp(min=0)

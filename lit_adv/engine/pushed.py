@@ -1,0 +1,36 @@
+"""The objective of our own attacks."""
+
+from functools import partial
+
+from torch import Tensor
+
+from lit_adv.engine.draws import Draws
+from lit_adv.engine.objectives import Objective, View, class_loss
+from lit_adv.engine.per_image import length, spread, unit_length
+from lit_adv.models.shaping import Shaping
+
+
+class PushedLogit(Objective):
+    """The logit loss, with a push on a layer's features away from the clean image's in the same view.
+
+    The push has `push` times the length of the logit's gradient at that layer, so it needs no weight per model.
+    """
+
+    reads_features = True
+
+    def __init__(self, push: float = 0.25, shaping: Shaping | None = None) -> None:
+        self.push = push
+        self.shaping = shaping
+
+    def __call__(self, images: Tensor, view: View, draws: Draws) -> Tensor:
+        surrogate, shaping = self.job.surrogate, self.shaping or Shaping()
+        clean = surrogate.features(view(self.job.images), shaping) if any(surrogate.layers) else []
+
+        def edit(tap: int, features: Tensor) -> Tensor:
+            features.register_hook(partial(self._pushed, unit_length(features.detach() - clean[tap])))
+            return features
+
+        return class_loss(surrogate.both(view(images), edit, shaping)[0], self.job, "logit")
+
+    def _pushed(self, direction: Tensor, gradient: Tensor) -> Tensor:
+        return gradient.addcmul(direction, spread(length(gradient), direction), value=self.push)

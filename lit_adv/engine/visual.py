@@ -1,0 +1,102 @@
+"""Spaces whose budget is how the image looks."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from lit_adv.engine.draws import Draws
+from lit_adv.engine.job import Job
+from lit_adv.engine.per_image import length, nonzero, spread, total, unit_length
+from lit_adv.engine.spaces import PullBack, Space, largest_fitting
+from lit_adv.errors import InputError
+from lit_adv.metrics.quality import SSIM_WINDOW, psnr, ssim
+from lit_adv.models.autoencoder import Autoencoder
+from lit_adv.models.precision import exact
+
+#: No pixel moves further than this many times the RMS change that the PSNR allows, so no one spot takes the budget.
+PEAK = 4
+# Covers the rounding by which a score in another batch can differ.
+_MARGIN = 1e-5
+
+
+class VisualBudget(Space):
+    """Pixels, such that each image keeps an SSIM of `min_ssim` and a PSNR of `min_psnr`."""
+
+    def __init__(self, min_ssim: float = 0.9, min_psnr: float = 30.0) -> None:
+        self.min_ssim = min_ssim
+        self.min_psnr = min_psnr
+        self.rms = 10 ** (-min_psnr / 20)
+
+    def start(self, job: Job, draws: Draws) -> Tensor:
+        if min(job.images.shape[-2:]) < SSIM_WINDOW:
+            raise InputError(f"SSIM needs images of at least {SSIM_WINDOW} px a side.")
+        return super().start(job, draws)
+
+    def steepest(self, gradient: Tensor) -> Tensor:
+        return _unit_rms(gradient)
+
+    def project(self, variable: Tensor) -> Tensor:
+        """One Newton step back to the SSIM, and then the exact bounds on the RMS and on each pixel."""
+        with torch.enable_grad():
+            images = variable.detach().requires_grad_()
+            similarity = ssim(images, self.clean)
+            (slope,) = torch.autograd.grad(similarity.sum(), images)
+        lacking = (self.min_ssim - similarity.detach()).relu()
+        shift = variable - self.clean + slope * spread(lacking / nonzero(total(slope.square())), slope)
+        radius = self.rms * math.sqrt(shift[0].numel())
+        shift *= spread((radius / nonzero(length(shift))).clamp(max=1), shift)
+        return (self.clean + shift.clamp(-PEAK * self.rms, PEAK * self.rms)).clamp(0, 1)
+
+    def settle(self, images: Tensor, clean: Tensor) -> Tensor:
+        def fits(rounded: Tensor) -> Tensor:
+            similar = ssim(rounded, clean) >= self.min_ssim + _MARGIN
+            return similar & (psnr(rounded, clean) >= self.min_psnr * (1 + _MARGIN))
+
+        with exact(clean.device):
+            return largest_fitting(images, clean, fits, halvings=7)
+
+
+class LatentResidual(Space):
+    """A VAE's latent z, as the image x + D(z) − D(z₀), which is free of the reconstruction's damage."""
+
+    def __init__(self, budget: VisualBudget, autoencoder: Autoencoder) -> None:
+        self.budget = budget
+        self.autoencoder = autoencoder
+
+    def start(self, job: Job, draws: Draws) -> Tensor:
+        self.clean = self.budget.start(job, draws)
+        self.dtype = job.surrogate.gradient_dtype(job.images)
+        self.origin = self.autoencoder.encode(job.images)
+        self.reconstruction = self._decode(self.origin, self.dtype)
+        return self.origin
+
+    def _decode(self, latent: Tensor, dtype: torch.dtype) -> Tensor:
+        return self.autoencoder.decode(latent, self.clean.shape[-2:], dtype)
+
+    def render(self, variable: Tensor) -> tuple[Tensor, PullBack]:
+        with torch.enable_grad():
+            latent = variable.detach().requires_grad_()
+            residual = self._decode(latent, self.dtype) - self.reconstruction
+        images = self.budget.project(self.clean + residual.detach())
+        wanted = length(residual.detach())
+        self.granted = torch.where(wanted == 0, 1, length(images - self.clean) / nonzero(wanted))
+        return images, lambda gradient: torch.autograd.grad(residual, latent, gradient)[0]
+
+    def images(self, variable: Tensor) -> Tensor:
+        residual = self._decode(variable, variable.dtype) - self._decode(self.origin, variable.dtype)
+        return self.budget.project(self.clean + residual)
+
+    def steepest(self, gradient: Tensor) -> Tensor:
+        return _unit_rms(gradient)
+
+    def project(self, variable: Tensor) -> Tensor:
+        """Shrink the latent's shift as the budget last shrank the image's."""
+        return self.origin.lerp(variable, spread(self.granted, variable))
+
+    def settle(self, images: Tensor, clean: Tensor) -> Tensor:
+        return self.budget.settle(images, clean)
+
+
+def _unit_rms(values: Tensor) -> Tensor:
+    return unit_length(values) * math.sqrt(values[0].numel())

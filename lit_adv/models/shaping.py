@@ -1,0 +1,95 @@
+"""Changes to a gradient pass that make its gradient less particular to the surrogate."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from lit_adv.models.attention import attention_weights, is_plain_attention
+
+
+@dataclass(frozen=True)
+class Shaping:
+    """The defaults give the true gradient. Only `shrink` changes the forward pass.
+
+    Args:
+        branch_gain: Scales each residual branch's gradient.
+        softness: ReLUs pass gradient by a sigmoid this wide, in units of their mean input magnitude.
+        blur: How much of a 3×3 mean the gradient gets at three stages of a convolutional network.
+        fixed_attention: No gradient passes through the attention weights.
+        shrink: Scales the input's sides, for a network that accepts it.
+    """
+
+    branch_gain: float = 1.0
+    softness: float = 0.0
+    blur: float = 0.0
+    fixed_attention: bool = False
+    shrink: float = 1.0
+
+    @contextmanager
+    def applied(self, network: nn.Module, inputs: Tensor, stages: Sequence[str]) -> Iterator[None]:
+        """Prepare the backward pass of the forward pass that runs inside."""
+        if not inputs.requires_grad or not (self.softness or self.blur or self.fixed_attention):
+            yield
+            return
+        mode = _Rerouted(self.fixed_attention)
+
+        def leave_stage(_module: nn.Module, _args: object, output: Any) -> None:
+            # Only from the first stage on: the wide maps before it would cost time and gain nothing.
+            mode.softness = self.softness
+            if self.blur and _is_map(output, inputs):
+                output.register_hook(partial(_blurred, self.blur))
+
+        with ExitStack() as hooks, mode:
+            for stage in stages:
+                hooks.enter_context(network.get_submodule(stage).register_forward_hook(leave_stage))
+            yield
+
+
+def _is_map(output: Any, inputs: Tensor) -> bool:
+    """Whether the output's last two dimensions are the image's, which rules out tokens and Swin's layout."""
+    if not isinstance(output, Tensor) or output.ndim != 4 or min(output.shape[2:]) < 3:
+        return False
+    return abs(output.shape[2] * inputs.shape[3] / inputs.shape[2] - output.shape[3]) <= 2
+
+
+def _blurred(share: float, gradient: Tensor) -> Tensor:
+    return gradient.lerp(F.avg_pool2d(gradient, 3, stride=1, padding=1), share)
+
+
+class _Rerouted(TorchFunctionMode):
+    def __init__(self, fixed_attention: bool) -> None:
+        super().__init__()
+        self.fixed_attention = fixed_attention
+        self.softness = 0.0
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), options: Any = None
+    ) -> Any:
+        options = options or {}
+        if self.softness and function is F.relu and args[0].ndim == 4 and args[0].requires_grad:
+            return _SoftRelu.apply(args[0], self.softness, options.get("inplace", False))
+        if self.fixed_attention and is_plain_attention(function, args, options):
+            query, key, value = args
+            return attention_weights(query.detach(), key.detach(), options.get("scale")) @ value.contiguous()
+        return function(*args, **options)
+
+
+class _SoftRelu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, softness: float, inplace: bool) -> Tensor:
+        width = softness * features[..., ::3, ::3].abs().mean((1, 2, 3), keepdim=True)
+        ctx.save_for_backward((features * width.clamp(min=1e-4).reciprocal()).sigmoid_())
+        if inplace:
+            ctx.mark_dirty(features)
+        return F.relu(features, inplace)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient * ctx.saved_tensors[0], None, None
