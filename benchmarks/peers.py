@@ -1,43 +1,33 @@
 """Transfer success of the random attacks beside their peers', on real weights and the same images."""
 
 import argparse
-import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
-import torchattack
-import torchattacks
-from torch import Tensor, nn
-from torchvision.transforms import Normalize
+from torch import Tensor
 
 import lit_adv
+from benchmarks import rivals
 from benchmarks.paired import difference
+from benchmarks.rivals import Attack
 from lit_adv.evaluation.summary import mean_rate
 from lit_adv.models.loading import load_classifier
 from lit_adv.pixels import quantise
 
-EPS, STEPS = 16 / 255, 5
-Attack = Callable[[Tensor, Tensor], Tensor]
+STEPS = 5
 
 
 def pairs(model: lit_adv.Classifier, pool: str) -> Iterator[tuple[str, Attack, Attack]]:
     """Fewer steps and copies than the defaults on both sides, to keep the peers' time in bounds."""
-    normalise, layer = Normalize(model.mean, model.std), "layer2"
+    shipped, layer = rivals.Shipped(model, torch.device("cpu")), "layer2"
+    singular, plural = (partial(peer, model=shipped, steps=STEPS) for peer in (rivals.singular, rivals.plural))
 
     def ours(name: str, **settings: Any) -> Attack:
         return getattr(lit_adv, name)(model, steps=STEPS, **settings)
 
-    def singular(name: str, **settings: Any) -> Attack:
-        return getattr(torchattack, name)(
-            copy.deepcopy(model.network), normalise, torch.device("cpu"), eps=EPS, steps=STEPS, **settings
-        )
-
-    def plural(name: str, **settings: Any) -> Attack:
-        network = nn.Sequential(normalise, copy.deepcopy(model.network)).eval()
-        return getattr(torchattacks, name)(network, eps=EPS, alpha=EPS / STEPS, steps=STEPS, **settings)
-
-    yield "PGD / torchattacks", ours("PGD", step_size=EPS / STEPS), plural("PGD")
+    yield "PGD / torchattacks", ours("PGD", step_size=rivals.EPS / STEPS), plural("PGD")
     yield "DIM / torchattacks", ours("DIMIFGSM"), plural("DIFGSM", decay=1.0, resize_rate=1.1)
     yield "VMI / torchattack", ours("VMIFGSM", copies=2), singular("VMIFGSM", n=2)
     yield "Admix / torchattack", ours("Admix", partners=1, pool=pool), singular("Admix", size=1)
@@ -47,9 +37,9 @@ def pairs(model: lit_adv.Classifier, pool: str) -> Iterator[tuple[str, Attack, A
     yield (
         "FIA / torchattack",
         ours("FIA", copies=10, layer=layer),
-        singular("FIA", num_ens=10, feature_layer_cfg=layer),
+        singular("FIA", num_ens=10, feature_layer_cfg=f"network.{layer}"),
     )
-    yield "ILPD / torchattack", ours("ILPD", layer=layer), singular("ILPD", feature_layer_cfg=layer)
+    yield "ILPD / torchattack", ours("ILPD", layer=layer), singular("ILPD", feature_layer_cfg=f"network.{layer}")
 
 
 def main() -> None:

@@ -1,0 +1,48 @@
+"""FastTransfer with one part left out, for `lit-adv sweep benchmarks/ablation.yaml`."""
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from lit_adv import FastTransfer
+from lit_adv.engine.estimators import Mean
+from lit_adv.engine.loop import Phase
+from lit_adv.engine.spaces import Space
+from lit_adv.engine.transforms import Chain, Transform
+
+
+class NoPush(FastTransfer):
+    """The clean forward passes that this saves become more steps."""
+
+    @property
+    def views(self) -> int:
+        return self.passes
+
+    def layers(self, images: Tensor) -> list[list[str]]:
+        return [[] for _ in self.members]
+
+
+class NoViews(FastTransfer):
+    def view(self, noise: float) -> Transform:
+        return Chain()
+
+
+class NoSmoothing(FastTransfer):
+    def phase(self, space: Space, reach: float, noise: float) -> Phase:
+        return replace(super().phase(space, reach, noise), estimator=Mean())
+
+
+class NoBlur(FastTransfer):
+    shaping = replace(FastTransfer.shaping, blur=0)
+
+
+class HardRelu(FastTransfer):
+    shaping = replace(FastTransfer.shaping, softness=0)
+
+
+class FullBranches(FastTransfer):
+    shaping = replace(FastTransfer.shaping, branch_gain=1)
+
+
+class FullSize(FastTransfer):
+    shaping = replace(FastTransfer.shaping, shrink=1)
