@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-from torch import Tensor
-
-from lit_adv import FastTransfer
+from lit_adv import Classifier, FastTransfer
 from lit_adv.engine.estimators import Mean
 from lit_adv.engine.loop import Phase
 from lit_adv.engine.spaces import Space
@@ -14,12 +12,8 @@ from lit_adv.engine.transforms import Chain, Transform
 class NoPush(FastTransfer):
     """The clean forward passes that this saves become more steps."""
 
-    @property
-    def views(self) -> int:
-        return self.passes
-
-    def layers(self, images: Tensor) -> list[list[str]]:
-        return [[] for _ in self.members]
+    def pushes(self, member: Classifier) -> bool:
+        return False
 
 
 class NoViews(FastTransfer):

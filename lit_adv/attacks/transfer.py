@@ -1,6 +1,7 @@
 """Our own two attacks: one recipe for the gradient, under two kinds of budget."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, Literal
 
@@ -18,6 +19,7 @@ from lit_adv.engine.transforms import Affine, Chain, Dim, Noise, Transform
 from lit_adv.engine.updates import Momentum
 from lit_adv.engine.visual import LatentResidual, VisualBudget
 from lit_adv.models.autoencoder import DEFAULT_VAE, Autoencoder, load_autoencoder
+from lit_adv.models.classifier import Classifier
 from lit_adv.models.shaping import Shaping
 from lit_adv.models.survey import LAST_WAYPOINT
 
@@ -31,10 +33,14 @@ class PushedAttack(Attack):
 
     shaping: ClassVar[Shaping] = Shaping(branch_gain=0.75, softness=0.25, blur=0.7, fixed_attention=True, shrink=5 / 7)
 
+    def pushes(self, member: Classifier) -> bool:
+        """The push lowers a transformer's transfer, and leads away from a target."""
+        return not (self.targeted or member.has_attention)
+
     @property
     def views(self) -> int:
         """Each costs a gradient pass, and a forward pass of the clean image as far as any tapped layer."""
-        tapped = not all(member.has_attention for member in self.members)
+        tapped = any(map(self.pushes, self.members))
         return int(self.passes / (1 + tapped * LAST_WAYPOINT / 2))
 
     @property
@@ -42,8 +48,7 @@ class PushedAttack(Attack):
         return self.views
 
     def layers(self, images: Tensor) -> list[list[str]]:
-        # Pushing a transformer's features lowers its transfer.
-        return [[] if member.has_attention else member.survey(images).waypoints()[-1:] for member in self.members]
+        return [member.survey(images).waypoints()[-1:] if self.pushes(member) else [] for member in self.members]
 
     def view(self, noise: float) -> Transform:
         # Wilder views transfer better, but only if there are enough of them to average out.
@@ -53,9 +58,13 @@ class PushedAttack(Attack):
 
     def phase(self, space: Space, reach: float, noise: float) -> Phase:
         """`reach` is the budget's size in the space's own norm."""
-        update = Momentum(reach * min(1.1 / math.sqrt(self.steps), 1))
+        shaping, momentum = self.shaping, 1.0
+        if self.targeted:
+            # A target class needs finer detail, and a shorter memory as that detail forms.
+            shaping, momentum, noise = replace(shaping, shrink=1), 0.7, noise / 4
+        update = Momentum(reach * min(1.1 / math.sqrt(self.steps), 1), momentum)
         estimator = Smoothed(Mean(self.views // self.steps), kernel_size=5)
-        return Phase(self.steps, space, PushedLogit(shaping=self.shaping), update, self.view(noise), estimator)
+        return Phase(self.steps, space, PushedLogit(shaping=shaping), update, self.view(noise), estimator)
 
 
 class FastTransfer(PushedAttack, PixelAttack):
