@@ -6,8 +6,9 @@ eval:
 attacks:
   - {attack: FastTransfer, passes: 20}
   - {attack: SubtleTransfer, min_ssim: 0.9, min_psnr: 30}
-  - {attack: SubtleTransfer, min_ssim: 0.95, min_psnr: 34}
+  - {attack: SubtleTransfer, min_ssim: 0.95, min_psnr: 34, passes: 50}
   - {attack: FastTransfer, passes: 20, eps: 12/255}
   - {attack: FastTransfer, passes: 5}
   - {attack: FastTransfer, passes: 50}
   - {attack: FastTransfer, passes: 200}
+  - {attack: FastTransfer, passes: 400}

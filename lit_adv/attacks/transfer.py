@@ -77,6 +77,7 @@ class FastTransfer(PushedAttack, PixelAttack):
 class SubtleTransfer(PushedAttack):
     """The most transfer for how the image looks: every result keeps min_ssim and min_psnr."""
 
+    passes: int = 150
     min_ssim: float = setting(0.9, "The lowest SSIM of any saved image against its original.", low=0, high=1)
     min_psnr: float = setting(30.0, "The lowest PSNR of any saved image, in dB.", low=10, high=50)
     space: Literal["pixel", "latent"] = setting("pixel", "What is searched: the pixels, or the VAE's latent residual.")

@@ -4,18 +4,22 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from lit_adv.engine.draws import Draws
 from lit_adv.engine.job import Job
 from lit_adv.engine.per_image import length, nonzero, spread, total, unit_length
 from lit_adv.engine.spaces import PullBack, Space, largest_fitting
 from lit_adv.errors import InputError
+from lit_adv.gaussian import gaussian
 from lit_adv.metrics.quality import SSIM_WINDOW, psnr, ssim
 from lit_adv.models.autoencoder import Autoencoder
 from lit_adv.models.precision import exact
 
-#: No pixel moves further than this many times the RMS change that the PSNR allows, so no one spot takes the budget.
-PEAK = 4
+# SSIM and PSNR are means, so alone they let one spot take the budget and lose its content.
+#: The largest change of a pixel, and the RMS change that a neighbourhood is held to, over the RMS that PSNR allows.
+PEAK, LOCAL = 3, 1.25
+_NEIGHBOURHOOD = 17
 # Covers the rounding by which a score in another batch can differ.
 _MARGIN = 1e-5
 
@@ -37,13 +41,14 @@ class VisualBudget(Space):
         return _unit_rms(gradient)
 
     def project(self, variable: Tensor) -> Tensor:
-        """One Newton step back to the SSIM, and then the exact bounds on the RMS and on each pixel."""
+        """One Newton step back to the SSIM, and then the bounds on each neighbourhood, the whole and each pixel."""
         with torch.enable_grad():
             images = variable.detach().requires_grad_()
             similarity = ssim(images, self.clean)
             (slope,) = torch.autograd.grad(similarity.sum(), images)
         lacking = (self.min_ssim - similarity.detach()).relu()
         shift = variable - self.clean + slope * spread(lacking / nonzero(total(slope.square())), slope)
+        shift *= (LOCAL * self.rms / _local_rms(shift)).clamp(max=1)
         radius = self.rms * math.sqrt(shift[0].numel())
         shift *= spread((radius / nonzero(length(shift))).clamp(max=1), shift)
         return (self.clean + shift.clamp(-PEAK * self.rms, PEAK * self.rms)).clamp(0, 1)
@@ -100,3 +105,9 @@ class LatentResidual(Space):
 
 def _unit_rms(values: Tensor) -> Tensor:
     return unit_length(values) * math.sqrt(values[0].numel())
+
+
+def _local_rms(shift: Tensor) -> Tensor:
+    reach = _NEIGHBOURHOOD // 2
+    power = F.pad(shift.square().mean(1, keepdim=True), [reach] * 4, mode="reflect")
+    return gaussian(power, _NEIGHBOURHOOD, reach / 2).sqrt()

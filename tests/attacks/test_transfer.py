@@ -105,13 +105,23 @@ def test_every_image_keeps_both_bounds(min_ssim, min_psnr, space, seed):
     images = attack(clean)
     assert torch.equal((images * 255).round() / 255, images)
     assert ssim(images, clean).min() >= min_ssim and psnr(images, clean).min() >= min_psnr
-    assert 0 < (images - clean).abs().max() <= 4 * 10 ** (-min_psnr / 20) + 0.51 / 255
+    assert 0 < (images - clean).abs().max() <= 3 * 10 ** (-min_psnr / 20) + 0.51 / 255
 
 
 @pytest.mark.parametrize(("min_ssim", "min_psnr"), [(0.97, 15), (0.1, 32)])
 def test_the_tighter_bound_is_used_up(min_ssim, min_psnr):
     images = SubtleTransfer(Net(), min_ssim=min_ssim, min_psnr=min_psnr, passes=30)(X, Y)
     assert ((ssim(images, X) < min_ssim + 0.01) | (psnr(images, X) < min_psnr + 1)).all()
+
+
+def test_no_spot_takes_the_budget():
+    class Spot(nn.Module):
+        def forward(self, x):
+            return x[..., 20:44, 20:44].flatten(1).mean(1, keepdim=True) * torch.tensor([1.0, -1.0])
+
+    grey = torch.full((1, 3, 96, 96), 128 / 255)
+    change = SubtleTransfer(Spot(), min_ssim=0, min_psnr=30, passes=20)(grey) - grey
+    assert 1 < F.avg_pool2d(change.square().mean(1), 16, 1).max().sqrt() / 10**-1.5 < 1.4
 
 
 def test_an_ssim_of_one_changes_nothing():
