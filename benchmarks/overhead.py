@@ -74,7 +74,7 @@ def main() -> None:
     parser.add_argument("attacks", nargs="*")
     options = parser.parse_args()
     clock, test_step = Clock(), AttackModule.test_step
-    print("| Attack | Direct | Trainer | CLI | Network ms per unit of work |\n|---|--:|--:|--:|--:|")
+    print("| Attack | Direct | Trainer | CLI | Direct, ms per unit of work |\n|---|--:|--:|--:|--:|")
     with (
         shared_models(),
         patch.object(surrogate, "run_tapped", clock.inside(surrogate.run_tapped)),
@@ -102,7 +102,7 @@ def measure(name: str, root: str, clock: Clock) -> list[str]:
     work = clock.mark(attack.attack(batch)).cost.work
     direct = clock.last_batch()
     return [f"{wall / inside - 1:.0%}" for wall, inside in (direct, trainer, command)] + [
-        f"{1e3 * direct[1] / work:.0f}"
+        f"{1e3 * direct[0] / work:.0f}"
     ]
 
 

@@ -65,7 +65,7 @@ def _refuse_mixtures(runs: list[Run]) -> None:
             raise InputError(f"{run.path / RESULTS} was not written by lit-adv.") from error
         facts = {"different images, or images of another size or crop": data["images_digest"]}
         facts |= {f"different weights for {name}": model["digest"] for name, model in run.models.items()}
-        if "vae" in run.settings:
+        if "vae" in run.settings and "vae" in attack["weights"]:
             facts[f"different weights for {run.settings['vae']}"] = attack["weights"]["vae"]
         facts["different kinds of label"] = data["labels"]
         if data["labels"] == "given":
