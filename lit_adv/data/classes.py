@@ -17,6 +17,20 @@ def _imagenet() -> tuple[list[str], list[str]]:
     return list(info.label_names()), [text.split(",")[0] for text in info.label_descriptions()]
 
 
+def _by_english_name(written: Sequence[str]) -> list[str] | None:
+    """ImageNet's wnids, with the written names in their places, if each is the name of one ImageNet class."""
+    wnids, names = _imagenet()
+    order, known = list(wnids), [name.casefold() for name in names]
+    keys = [name.replace("_", " ").casefold() for name in written]
+    if not set(keys) <= set(known):
+        return None
+    for name, key in zip(written, keys, strict=True):
+        if known.count(key) > 1 or keys.count(key) > 1:
+            raise InputError(f"The class name '{name}' is ambiguous in ImageNet. Name the classes by wnid or number.")
+        order[known.index(key)] = name
+    return order
+
+
 class Classes:
     """The classes of a catalog, for a model with `outputs` logits (None where there is no model)."""
 
@@ -30,6 +44,8 @@ class Classes:
         wnids, imagenet_names = _imagenet()
         if outputs in (1000, None) and set(written) <= set(wnids):
             self.order, self.names = wnids, imagenet_names
+        elif outputs == 1000 != len(written) and (spelled := _by_english_name(written)):
+            self.order, self.names = spelled, imagenet_names
         elif written and outputs not in (len(written), None):
             raise InputError(
                 f"The labels name {len(written)} classes ({some(written)}), but the surrogate has {outputs} outputs. "

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lit_adv.evaluation.summary import Results
-from lit_adv.reporting.table import Table, fixed, percent
+from lit_adv.reporting.table import Table, fixed, passes_text, percent
 
 
 def attack_name(results: Results) -> str:
@@ -28,7 +28,7 @@ def run_table(results: Results) -> Table:
     start = f" (reconstruction {quality['baseline_ssim']:.3f})" if reconstructed else ""
     notes = [
         f"SSIM {quality['ssim']:.3f}{start}, PSNR {fixed(quality['psnr'], 1)} dB, L2 {quality['l2']:.2f}, "
-        f"L∞ {255 * quality['linf']:.0f}/255. Passes per image: {results['passes_per_image']:g}.",
+        f"L∞ {255 * quality['linf']:.0f}/255. Passes per image: {passes_text(results)}.",
         "* White-box, and left out of the mean. Rates are percentages, with 95% intervals.",
     ]
     if results["data"]["labels"] != "given":

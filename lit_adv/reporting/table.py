@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -92,3 +93,9 @@ def percent(rate: float | None, interval: Sequence[float] | None = None) -> str:
 
 def fixed(value: float | None, digits: int) -> str:
     return "–" if value is None else f"{value:.{digits}f}"
+
+
+def passes_text(results: dict[str, Any]) -> str:
+    """The gradient passes, and the work too where forward passes add much to them."""
+    passes, work = results["passes_per_image"], results["work_per_image"]
+    return f"{passes:g}" + f" (work {work:.0f})" * (work > 1.1 * passes)

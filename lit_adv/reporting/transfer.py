@@ -8,7 +8,7 @@ from typing import Any, Literal
 from lit_adv.errors import InputError
 from lit_adv.reporting.run_table import images
 from lit_adv.reporting.runs import Run, run_label, setting_text, shared_settings
-from lit_adv.reporting.table import Table, fixed, percent
+from lit_adv.reporting.table import Table, fixed, passes_text, percent
 
 Metric = Literal[
     "success_rate",
@@ -117,9 +117,7 @@ class TransferTable:
         for surrogate, name, cells, mean, run in self._rows():
             text: Callable[[Cell], str] = self._text if run else lambda cell: percent(cell.value)
             figures = [text(cells[title]) if title in cells else "" for title in self.columns]
-            costs = (
-                [f"{run.results['passes_per_image']:g}", fixed(run.results["quality"]["ssim"], 3)] if run else ["", ""]
-            )
+            costs = [passes_text(run.results), fixed(run.results["quality"]["ssim"], 3)] if run else ["", ""]
             rows.append([surrogate, name, *figures, self._text(mean) if mean else "", *costs])
         has_mean = any(self.mean(index).value is not None for index in range(len(self.runs)))
         shown = [index for index in range(not several, len(header)) if has_mean or index != len(header) - 3]

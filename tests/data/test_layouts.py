@@ -34,6 +34,14 @@ def test_wnid_folders_keep_imagenets_indices(tmp_path):
     assert labels_of(tmp_path / "val", classes=2) == {"n01440764/b": 0, "n02102040/a": 1}
 
 
+def test_imagenets_class_names_keep_its_indices_unless_ambiguous(tmp_path):
+    lay_out(tmp_path, "Golden_Retriever/a.png", "bagel/b.png")
+    assert labels_of(tmp_path) == {"Golden_Retriever/a": 207, "bagel/b": 931}
+    assert labels_of(tmp_path, classes=2) == {"Golden_Retriever/a": 0, "bagel/b": 1}
+    with pytest.raises(InputError, match="'crane' is ambiguous"):
+        labels_of(lay_out(tmp_path, "crane/c.png"))
+
+
 def test_numeric_folders_are_their_own_index(tmp_path):
     assert labels_of(lay_out(tmp_path, "2/a.png", "10/b.png", "999/c.png")) == {"2/a": 2, "10/b": 10, "999/c": 999}
 
