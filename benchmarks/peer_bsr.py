@@ -24,7 +24,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     for batch in data.test_dataloader():
         network = Surrogate([model], [[]], "auto", batch.images).logits
-        attack = torchattack.BSR(network, None, torch.device("cpu"), eps=16 / 255)
+        attack = torchattack.BSR(network, None, torch.device("cpu"), eps=16 / 255)  # type: ignore[arg-type]
         save_image(attack(batch.images, batch.labels), options.out / f"{batch.ids[0]}.png")
 
 

@@ -19,6 +19,8 @@ from lit_adv.reporting.transfer import TransferTable
 #: The range of ΔAcc in which Latent Magic finds SDM stable.
 STABLE_BAND = (0.6, 0.995)
 _SUCCESS = "Success rate (%)"
+#: The settings whose runs one line joins, against cost and against SSIM.
+_EFFORT, _BUDGET = ("steps", "passes", "layer"), ("eps", "min_ssim", "min_psnr", "layer")
 _PICTURED_RUNS, _PICTURED_IMAGES = 3, 4
 
 
@@ -76,16 +78,16 @@ def _against_setting(runs: Sequence[Run], setting: str) -> Iterator[tuple[str, P
 
 def _trade_offs(runs: Sequence[Run]) -> Iterator[tuple[str, Plot]]:
     table = TransferTable(runs)
-    groups = defaultdict(list)
-    for index, run in enumerate(table.runs):
-        if (mean := table.mean(index)).value is not None:
-            groups[_name(run, runs, "steps", "passes", "eps", "layer")].append((run.results, mean))
-    if len(groups) < 2:
+    scored = [(run, mean) for index, run in enumerate(table.runs) if (mean := table.mean(index)).value is not None]
+    if len({_name(run, runs, *_EFFORT, *_BUDGET) for run, _ in scored}) < 2:
         return
-    for name, title, read in (
-        ("cost", "Work per image, in full gradient passes", lambda results: results["work_per_image"]),
-        ("ssim", "SSIM against the clean image", lambda results: results["quality"]["ssim"]),
+    for name, title, read, along in (
+        ("cost", "Work per image, in full gradient passes", lambda results: results["work_per_image"], _EFFORT),
+        ("ssim", "SSIM against the clean image", lambda results: results["quality"]["ssim"], _BUDGET),
     ):
+        groups = defaultdict(list)
+        for run, mean in scored:
+            groups[_name(run, runs, *along)].append((run.results, mean))
         series = []
         for label, points in groups.items():
             # A logarithmic axis has no place for a control that makes no pass.
