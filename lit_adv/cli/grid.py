@@ -42,6 +42,11 @@ class Cell:
     settings: dict[str, Any]
     label: str | None
 
+    @property
+    def title(self) -> str:
+        """The name without its hash."""
+        return self.name.rpartition("-")[0]
+
 
 def read_sweep(path: Path) -> dict[str, Any]:
     """The file's sections, each present and of the right kind."""

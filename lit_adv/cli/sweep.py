@@ -81,9 +81,9 @@ class _Runner:
         self.attacks = ArgumentParser(**PARSER_OPTIONS)
         self.attacks.add_subclass_arguments(Attack, "model")
         self.data = ImageNetSubset(**config.data)
-        trainer = self.trainer()
-        self.leads, self.device = trainer.is_global_zero, trainer.strategy.root_device
-        self.scoring: dict[str, Any] = dict(self._instances()["eval"])
+        made = self._instances()
+        self.leads, self.device = made.trainer.is_global_zero, made.trainer.strategy.root_device
+        self.scoring: dict[str, Any] = dict(made["eval"])
 
     def _instances(self) -> Any:
         with plain_errors():
@@ -93,9 +93,9 @@ class _Runner:
         trainer: Trainer = self._instances().trainer
         return trainer
 
-    def prepare(self, cell: grid.Cell) -> tuple[str, Attack, Evaluation] | None:
+    def prepare(self, cell: grid.Cell) -> tuple[grid.Cell, Attack, Evaluation] | None:
         """Make every check of a cell. A finished one gives None."""
-        with _naming(cell.name), plain_errors():
+        with _naming(cell), plain_errors():
             config = self.attacks.parse_object({"model": {"class_path": cell.class_path, "init_args": cell.settings}})
             attack = self.attacks.instantiate_classes(config).model
             # One size for all surrogates, or their rows would not share a table.
@@ -103,29 +103,29 @@ class _Runner:
             evaluation = Evaluation(self.out / cell.name, **self.scoring)
             evaluation.label = cell.label
             evaluation.fail_together = True
-            return None if evaluation.is_finished(attack, self.data, self.device) else (cell.name, attack, evaluation)
+            return None if evaluation.is_finished(attack, self.data, self.device) else (cell, attack, evaluation)
 
-    def run(self, jobs: list[tuple[str, Attack, Evaluation] | None]) -> dict[str, Exception]:
+    def run(self, jobs: list[tuple[grid.Cell, Attack, Evaluation] | None]) -> dict[str, Exception]:
         pending, failures = [job for job in jobs if job], {}
         if self.leads and len(pending) < len(jobs):
             print(f"{len(jobs) - len(pending)} of {len(jobs)} cells are already finished.", file=sys.stderr)
-        for number, (name, attack, evaluation) in enumerate(pending, 1):
+        for number, (cell, attack, evaluation) in enumerate(pending, 1):
             trainer = self.trainer()
-            attach(trainer, evaluation, f"[{number}/{len(pending)}] {name.rpartition('-')[0]}")
+            attach(trainer, evaluation, f"[{number}/{len(pending)}] {cell.title}")
             try:
                 trainer.test(attack, datamodule=self.data, verbose=False)
             # Whatever one cell's attack raises, the others still run.
             except Exception as error:
-                failures[name] = error.with_traceback(None)
+                failures[cell.name] = error.with_traceback(None)
         return failures
 
 
 @contextmanager
-def _naming(cell: str) -> Iterator[None]:
+def _naming(cell: grid.Cell) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{cell.rpartition('-')[0]}: {error}") from error
+        raise InputError(f"{cell.title}: {error}") from error
 
 
 def _close(out: Path, cells: list[grid.Cell], failures: dict[str, Exception], metrics: list[Any]) -> None:
