@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torchvision.transforms import Normalize
 
 import lit_adv
+from lit_adv.models.products import OneDnnLinear
 from lit_adv.models.survey import first_tensor
-from lit_adv.models.tuning import OneDnnLinear
 
 Attack = Callable[[Tensor, Tensor], Tensor]
 EPS = 16 / 255

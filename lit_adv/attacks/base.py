@@ -19,8 +19,9 @@ from lit_adv.errors import InputError, RunError, memory_advice
 from lit_adv.models.classifier import Classifier
 from lit_adv.models.layers import KNOWN_LAYERS, resolve_layers
 from lit_adv.models.loading import Model, load_classifier, numbered_names
-from lit_adv.models.precision import Precision, plain_torch
+from lit_adv.models.precision import Precision, gradient_dtype, plain_torch
 from lit_adv.models.surrogate import Surrogate
+from lit_adv.models.tuning import images_in_cpu_pass
 
 # Resizing and casting leave images slightly outside [0, 1].
 _RANGE_SLACK = 1e-3
@@ -38,8 +39,8 @@ class Attack(Configured):
 
     #: The layer that 'auto' stands for, by architecture.
     known_layers: ClassVar[Mapping[str, str]] = KNOWN_LAYERS
-    #: How many images of 224 px a CPU attacks at a time.
-    cpu_images = 16
+    #: The size of its largest features per image, over a ResNet-50's. A CPU takes so many times fewer at once.
+    bulk = 1
 
     def __post_init__(self) -> None:
         AttackModule.__init__(self)
@@ -110,8 +111,8 @@ class Attack(Configured):
         )
 
     def images_at_once(self, images: Tensor) -> int:
-        """How many images `craft` gets. On a CPU, larger tensors come as fresh pages each time, which is slow."""
-        fitting = max(1, self.cpu_images * 224**2 // images[0, 0].numel())
+        """How many images `craft` gets."""
+        fitting = max(1, images_in_cpu_pass(images, gradient_dtype(self.precision, images)) // self.bulk)
         return min(fitting, len(images)) if images.is_cpu else len(images)
 
     def _settled(self, job: Job) -> Tensor:

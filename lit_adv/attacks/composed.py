@@ -40,7 +40,7 @@ class Composed(Attack):
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.space, Latent):
-            self.default_batch_size, self.cpu_images = 4, 1
+            self.default_batch_size, self.bulk = 4, 16
 
     def craft(self, job: Job) -> Tensor:
         space = self.budget()

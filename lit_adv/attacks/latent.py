@@ -24,9 +24,9 @@ class LatentMagic(Attack):
     optimizer: Literal["adam", "ascent"] = setting("adam", "adam gave the paper's figures; ascent is its printed rule.")
     loss: Loss = setting("ce", "Cross-entropy, or the class's raw logit.")
 
-    # The decoder holds about 1.2 GiB of activations per image of 224 px in fp32.
+    # The decoder holds about 0.7 GiB of activations per image of 224 px in fp32.
     default_batch_size = 4
-    cpu_images = 1
+    bulk = 16
 
     def __post_init__(self) -> None:
         super().__post_init__()

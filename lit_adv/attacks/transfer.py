@@ -86,7 +86,7 @@ class SubtleTransfer(PushedAttack):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.space == "latent":
-            self.default_batch_size, self.cpu_images = 4, 1
+            self.default_batch_size, self.bulk = 4, 16
 
     @cached_property
     def autoencoder(self) -> Autoencoder:

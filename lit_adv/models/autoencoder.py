@@ -11,9 +11,10 @@ from torch.nn import functional as F
 
 from lit_adv.errors import InputError, first_line
 from lit_adv.models.classifier import weights_digest
+from lit_adv.models.decoder import tuned_decoder
 from lit_adv.models.precision import GradientScale, plain_torch
 from lit_adv.models.sharing import shared
-from lit_adv.models.tuning import FrozenGroupNorm, FusedUpsample, frozen_copy
+from lit_adv.models.tuning import frozen_copy
 
 DEFAULT_VAE = "stabilityai/sd-vae-ft-mse"
 
@@ -48,18 +49,7 @@ class Autoencoder:
 
     def _decoder(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
         if (device, dtype) not in self._decoders:
-            decoder: Any = frozen_copy(nn.Sequential(self.vae.post_quant_conv or nn.Identity(), self.vae.decoder))
-            decoder.to(torch.promote_types(dtype, torch.float32))
-            for block in decoder[1].up_blocks:
-                if block.upsamplers:
-                    block.upsamplers = nn.ModuleList(FusedUpsample(step.conv) for step in block.upsamplers)
-            # Channels-last is measured to pay on a CPU only.
-            if device.type == "cpu":
-                for name, norm in list(decoder.named_modules()):
-                    if isinstance(norm, nn.GroupNorm):
-                        decoder.set_submodule(name, FrozenGroupNorm(norm))
-                decoder.to(memory_format=torch.channels_last)
-            self._decoders[device, dtype] = decoder.to(device, dtype)
+            self._decoders[device, dtype] = tuned_decoder(self.vae, device, dtype)
         return self._decoders[device, dtype]
 
 

@@ -12,9 +12,17 @@ from torch.nn import functional as F
 
 from lit_adv.errors import InputError, RunError, first_line
 from lit_adv.models.precision import exact, plain_torch
+from lit_adv.models.products import use_onednn_linears, use_product_convolutions
 from lit_adv.models.survey import Survey, first_tensor, survey
 from lit_adv.models.taps import run_tapped
-from lit_adv.models.tuning import fold_batch_norms, frozen_copy, pack_stems, use_onednn_linears, weight_dtype
+from lit_adv.models.tuning import (
+    fold_batch_norms,
+    frozen_copy,
+    images_in_cpu_pass,
+    pack_stems,
+    scoring_layout,
+    weight_dtype,
+)
 from lit_adv.pixels import content_keys
 
 _SMALLEST_SHRUNK = 160
@@ -65,6 +73,7 @@ class Classifier:
         self._remembered: dict[int, int] = {}
         self._classes: dict[torch.Size, int] = {}
         self._accepts: dict[tuple[int, ...], bool] = {}
+        self._layouts: dict[torch.Size, torch.memory_format] = {}
         self._surveys: dict[torch.Size, Survey] = {}
         self._tuned: dict[object, TunedNetwork] = {}
 
@@ -103,10 +112,20 @@ class Classifier:
     def logits(self, images: Tensor) -> Tensor:
         """The logits of the network as it was given, at full precision."""
         with exact(images.device):
-            logits = self.class_logits(self.on(images.device)(self._inputs(images)))
+            network, parts = self.on(images.device), self._scored_parts(self._inputs(images))
+            logits = torch.cat([self.class_logits(network(part)) for part in parts])
         if not logits.isfinite().all():
             raise RunError(f"{self.name} returned a NaN or an infinity. Check its weights.")
         return logits
+
+    def _scored_parts(self, inputs: Tensor) -> Sequence[Tensor]:
+        """A CPU scores faster a few images at a time, and with channels-last inputs."""
+        if not inputs.is_cpu or len(inputs) < 2:
+            return [inputs]
+        if inputs.shape[1:] not in self._layouts:
+            self._layouts[inputs.shape[1:]] = scoring_layout(self.network, inputs)
+        inputs = inputs.contiguous(memory_format=self._layouts[inputs.shape[1:]])
+        return inputs.split(images_in_cpu_pass(inputs, inputs.dtype))
 
     def features(self, images: Tensor, layers: Sequence[str]) -> list[Tensor]:
         with exact(images.device):
@@ -154,7 +173,8 @@ class Classifier:
         pairs = {conv: norm for conv, norm in self.survey(images).foldable.items() if conv not in taps}
         key = (images.device, images.shape[1:], dtype, optional, tuple(pairs))
         if key not in self._tuned:
-            self._tuned[key] = self._tune(images[:1], [dtype, images.dtype] if optional else [dtype], pairs)
+            # Two images, because a view that merges the batch with the channels fails only from two on.
+            self._tuned[key] = self._tune(images[[0, 0]], [dtype, images.dtype] if optional else [dtype], pairs)
         return self._tuned[key]
 
     def _tune(self, probe: Tensor, dtypes: list[torch.dtype], pairs: dict[str, str]) -> TunedNetwork:
@@ -166,6 +186,8 @@ class Classifier:
             pack_stems(network, folded if probe.is_cpu else ())
             try:
                 network.to(dtype=dtype, memory_format=layout)  # type: ignore[call-overload]
+                if layout == torch.channels_last:
+                    use_product_convolutions(network)
                 network(self.preprocess(probe).to(dtype=dtype, memory_format=layout))
                 return TunedNetwork(network, dtype, layout)
             except torch.OutOfMemoryError:

@@ -6,8 +6,8 @@ import pytest
 import timm
 import torch
 import yaml
-from diffusers import AutoencoderKL
 
+from benchmarks.memory import stable_diffusions_vae
 from lit_adv.cli import grid
 from lit_adv.cli.arguments import ATTACKS, presets
 from lit_adv.models import autoencoder, loading
@@ -50,17 +50,11 @@ def random_weights():
     def untrained(name, pretrained):
         return create(name, **({"img_size": 80} if name.startswith("vit") else {}))
 
-    def stable_diffusions_vae(name):
-        blocks = {"down_block_types": ("DownEncoderBlock2D",) * 4, "up_block_types": ("UpDecoderBlock2D",) * 4}
-        return autoencoder.Autoencoder(
-            AutoencoderKL(block_out_channels=(128, 256, 512, 512), layers_per_block=2, **blocks), name
-        )
-
     torch.manual_seed(0)
     with pytest.MonkeyPatch.context() as patch, shared_models():
         patch.setattr(timm, "create_model", untrained)
         patch.setattr(loading, "_from_name", small_input)
-        patch.setattr(autoencoder, "_from_name", stable_diffusions_vae)
+        patch.setattr(autoencoder, "_from_name", lambda name: autoencoder.Autoencoder(stable_diffusions_vae(), name))
         yield
 
 

@@ -1,17 +1,24 @@
 """Every rewrite of a model equals the original."""
 
+from unittest.mock import patch
+
 import pytest
 import timm
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
+from benchmarks.memory import kept_bytes, stable_diffusions_vae
 from lit_adv import MIFGSM, Classifier
+from lit_adv.models import classifier, products, winograd
 from lit_adv.models.attention import MatrixAttention
 from lit_adv.models.autoencoder import load_autoencoder
+from lit_adv.models.decoder import tuned_decoder
 from lit_adv.models.loading import load_classifier
 from lit_adv.models.surrogate import Surrogate
-from lit_adv.models.tuning import PackedStem
+from lit_adv.models.tuning import PackedStem, frozen_copy
 from tests.support import DEVICES, Net, tiny_vae
 
 # Noise, because flat regions tie in max pooling.
@@ -138,3 +145,65 @@ def test_matrix_attention_equals_the_fused_kernel(options):
     with MatrixAttention():
         found = with_gradient(lambda x: attend(x.bfloat16()).double(), X)
     torch.testing.assert_close(found, with_gradient(attend, X), atol=0.03, rtol=0.03)
+
+
+class Merging(Net):
+    """Its view of the batch and the channels as one dimension takes a single channels-last image, but not two."""
+
+    def forward(self, x):
+        return super().forward(x.view(-1, *x.shape[2:]).view(x.shape))
+
+
+class ReadsStorage(Net):
+    """Runs on channels-last inputs, and misreads them."""
+
+    def forward(self, x):
+        return super().forward(x.as_strided(x.shape, torch.empty(x.shape).stride()))
+
+
+def test_a_model_that_refuses_channels_last_only_in_a_batch_is_attacked():
+    assert torch.equal(MIFGSM(Merging())(X), MIFGSM(Net())(X))
+
+
+@pytest.mark.parametrize("kind", [Net, Tricky, Merging, ReadsStorage])
+def test_scoring_in_parts_equals_the_original(kind, monkeypatch):
+    monkeypatch.setattr(classifier, "images_in_cpu_pass", lambda *_: 2)
+    network, images = kind().double().eval(), torch.cat([X, X.flip(2), X[:1].flip(3)])
+    torch.testing.assert_close(Classifier(network).logits(images), network(images))
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from([1, 3]), st.tuples(*[st.integers(0, 1)] * 2), st.tuples(*[st.integers(3, 13)] * 2), st.booleans()
+)
+def test_a_convolution_as_products_equals_the_original(kernel, padding, size, bias):
+    torch.manual_seed(0)
+    original = nn.Sequential(nn.Conv2d(5, 4, kernel, padding=padding, bias=bias), nn.ReLU(inplace=True)).double()
+    tuned, features = frozen_copy(original), torch.randn(3, 5, *size, dtype=torch.float64)
+    everywhere = {"has_vectors": lambda _: True, "_WINOGRAD_CHANNELS": 1, "_POINTWISE_WEIGHTS": 1}
+    with patch.multiple(products, **everywhere), patch.object(winograd, "_TILES_AT_ONCE", 5):
+        products.use_product_convolutions(tuned)
+        torch.testing.assert_close(with_gradient(tuned, features), with_gradient(original, features))
+    assert isinstance(tuned[0], products.ProductConv2d) == (kernel == 3 or padding == (0, 0))
+
+
+@pytest.mark.parametrize("vectors", ["AVX2", "AVX512"])
+@pytest.mark.parametrize(("name", "options"), [("resnet26", {}), ("test_vit", {"img_size": 32})])
+def test_each_cpus_products_equal_the_original(name, options, vectors, monkeypatch):
+    monkeypatch.setattr(products, "has_vectors", lambda kind: kind == vectors)
+    torch.manual_seed(0)
+    network = timm.create_model(name, **options, **({} if options else {"zero_init_last": False})).eval()
+    surrogate = Surrogate([Classifier(network)], [[]], "fp32", X.float())
+    kinds = {type(module) for module in surrogate.tuned[0].network.modules()}
+    assert (products.ProductConv2d in kinds) == (vectors == "AVX2" and name == "resnet26")
+    assert (products.OneDnnLinear in kinds) == (vectors == "AVX512")
+    for ours, original in zip(*(with_gradient(f, X.float()) for f in (surrogate.logits, network)), strict=True):
+        assert (ours - original).norm() < 1e-4 * original.norm()
+
+
+def test_the_decoder_keeps_under_a_third_of_the_plain_ones_activations():
+    with torch.device("meta"):
+        vae = stable_diffusions_vae()
+        latent = torch.empty(1, 4, 28, 28, requires_grad=True)
+    tuned = tuned_decoder(vae, latent.device, torch.bfloat16)
+    assert 0 < kept_bytes(lambda: tuned(latent.bfloat16())) < kept_bytes(lambda: vae.decode(latent)) / 3
