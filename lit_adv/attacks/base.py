@@ -17,6 +17,7 @@ from lit_adv.engine.job import Job
 from lit_adv.engine.spaces import Space
 from lit_adv.errors import InputError, RunError, memory_advice
 from lit_adv.models.classifier import Classifier
+from lit_adv.models.heap import kept_heap
 from lit_adv.models.layers import KNOWN_LAYERS, resolve_layers
 from lit_adv.models.loading import Model, load_classifier, numbered_names
 from lit_adv.models.precision import Precision, gradient_dtype, plain_torch
@@ -86,7 +87,7 @@ class Attack(Configured):
         return self.attack(batch).images if len(batch) else images.clone()
 
     def attack(self, batch: Batch) -> Outcome:
-        with plain_torch(batch.images.device), memory_advice():
+        with plain_torch(batch.images.device), memory_advice(), kept_heap():
             # Copies, because tensors that were made in inference mode cannot enter a graph.
             clean = _checked_images(batch.images).detach().clamp(0, 1).contiguous()
             draws = Draws.for_images(clean, self.seed)

@@ -1,4 +1,4 @@
-"""Linear layers and convolutions in fp32 on a CPU, each through the library that is faster there.
+"""Linear layers and convolutions on a CPU, each through the library that is faster there.
 
 MKL, which torch uses for matrix products, leaves AMD's AVX-512 unused, so oneDNN is up to twice as fast with it.
 With AVX2 alone MKL is the faster, and wide convolutions gain from running as its products.
@@ -9,12 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_input
 
+from lit_adv.models.prepacked import Prepacked
 from lit_adv.models.winograd import Winograd
 
 # Below these, moving the features costs more than the products save.
 _WINOGRAD_CHANNELS = 96
 _POINTWISE_WEIGHTS = 2**18
+_PREPACKED_WEIGHTS = 2**12
 
 
 def has_vectors(kind: str) -> bool:
@@ -55,41 +58,53 @@ class Pointwise:
     def forward(self, features: Tensor) -> Tensor:
         return F.linear(features.movedim(1, 3).contiguous(), self.weight, self.bias).movedim(3, 1)
 
-    def adjoint(self, gradient: Tensor) -> Tensor:
+    def adjoint(self, gradient: Tensor, shape: torch.Size) -> Tensor:
         return (gradient.movedim(1, 3).contiguous() @ self.weight).movedim(3, 1)
 
 
+Kernel = Pointwise | Winograd | Prepacked
+
+
 class ProductConv2d(nn.Conv2d):
-    kernel: Pointwise | Winograd
+    kernel: Kernel
 
     def forward(self, features: Tensor) -> Tensor:
-        return _Convolve.apply(features, self.kernel) if features.ndim == 4 else super().forward(features)
+        usual = features.ndim == 4 and features.dtype == self.weight.dtype
+        return _Convolve.apply(features, self) if usual else super().forward(features)
 
 
 class _Convolve(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, features: Tensor, kernel: Pointwise | Winograd) -> Tensor:
-        ctx.kernel = kernel
+    def forward(ctx: Any, features: Tensor, layer: ProductConv2d) -> Tensor:
+        ctx.layer, ctx.shape = layer, features.shape
         # Autograd refuses an in-place activation on a view that was made here.
-        return kernel.forward(features).detach()
+        return layer.kernel.forward(features).detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.kernel.adjoint(gradient), None
+        layer = ctx.layer
+        if torch.is_grad_enabled():  # a second derivative will follow, which the kernels lack
+            return conv2d_input(ctx.shape, layer.weight, gradient, layer.stride, layer.padding), None
+        return layer.kernel.adjoint(gradient, ctx.shape), None
 
 
 def use_product_convolutions(network: nn.Module) -> None:
     """For a channels-last network that is on its device and in its format."""
-    for module in network.modules() if has_vectors("AVX2") else ():
+    for module in network.modules():
         # A hook may change the weight before each call, as pruning does.
         if type(module) is nn.Conv2d and not module._forward_pre_hooks and (kernel := _kernel(module)):
             module.__class__, module.kernel = ProductConv2d, kernel  # type: ignore[assignment]
 
 
-def _kernel(convolution: Any) -> Pointwise | Winograd | None:
+def _kernel(convolution: Any) -> Kernel | None:
     weight, padding = convolution.weight, convolution.padding
-    plain = (convolution.stride, convolution.dilation, convolution.groups) == ((1, 1), (1, 1), 1)
-    if not (plain and convolution.padding_mode == "zeros" and weight.is_cpu and weight.element_size() >= 4):
+    plain = (convolution.dilation, convolution.groups, convolution.padding_mode) == ((1, 1), 1, "zeros")
+    if not (plain and weight.is_cpu) or isinstance(padding, str):
+        return None
+    if has_vectors("AVX512") and weight.dtype in (torch.float32, torch.bfloat16):
+        repays = weight.numel() >= _PREPACKED_WEIGHTS and max(convolution.stride) <= 2
+        return Prepacked(weight, convolution.bias, padding, convolution.stride) if repays else None
+    if not (has_vectors("AVX2") and convolution.stride == (1, 1) and weight.element_size() >= 4):
         return None
     if weight.shape[2:] == (1, 1) and padding == (0, 0) and weight.numel() >= _POINTWISE_WEIGHTS:
         return Pointwise(weight, convolution.bias)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lit_adv.models.attention import MatrixAttention
 from lit_adv.models.classifier import Classifier
+from lit_adv.models.pooling import SelfAdjointPooling
 from lit_adv.models.precision import GradientScale, Precision, gradient_dtype
 from lit_adv.models.residuals import damp_branches
 from lit_adv.models.shaping import Shaping
@@ -87,7 +88,8 @@ class Surrogate:
             inputs = scale.enter(member.preprocess(images, shaping.shrink))
             inputs = inputs.to(dtype=tuned.dtype, memory_format=tuned.layout)
             attention = MatrixAttention() if member.has_attention and images.is_cpu else nullcontext()
-            with attention, shaping.applied(tuned.network, inputs, waypoints):
+            pooling = SelfAdjointPooling() if survey.has_average_pools and images.is_cpu else nullcontext()
+            with attention, pooling, shaping.applied(tuned.network, inputs, waypoints):
                 output, features = run_tapped(
                     tuned.network, inputs, layers if tap else (), images.dtype, head, edit and _shifted(edit, first_tap)
                 )

@@ -24,6 +24,7 @@ class Survey:
     #: Convolutions whose output goes to one BatchNorm and nowhere else, with that BatchNorm.
     foldable: dict[str, str]
     has_residuals: bool
+    has_average_pools: bool
 
     def depth(self, layers: Iterable[str]) -> float:
         """The share of the work that it takes to reach all the layers."""
@@ -93,4 +94,5 @@ def survey(network: nn.Module, inputs: Tensor) -> Survey:
         spans={name: (starts[name] / max(work, 1), end / max(work, 1)) for name, end in ends.items()},
         foldable=dict(pair for pair in pairs if all(calls[name] == 1 and name not in hooked for name in pair)),
         has_residuals=any(residual_sums(depths)),
+        has_average_pools=any(node.name() == "AvgPool2DBackward0" for node in depths),
     )

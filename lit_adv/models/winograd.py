@@ -34,7 +34,7 @@ class Winograd:
     def forward(self, features: Tensor) -> Tensor:
         return _convolve(features, self.into, self.weight, self.back, self.bias, self.padding)
 
-    def adjoint(self, gradient: Tensor) -> Tensor:
+    def adjoint(self, gradient: Tensor, shape: torch.Size) -> Tensor:
         # Turning each tile by half a turn, going in and coming out, does what turning the taps would.
         padding = [2 - margin for margin in self.padding]
         return _convolve(gradient, self.into.flip(1), self.weight.mT, self.back.flip(0), 0, padding)

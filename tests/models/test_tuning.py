@@ -1,5 +1,7 @@
 """Every rewrite of a model equals the original."""
 
+import pickle
+from itertools import product
 from unittest.mock import patch
 
 import pytest
@@ -17,6 +19,8 @@ from lit_adv.models.attention import MatrixAttention
 from lit_adv.models.autoencoder import load_autoencoder
 from lit_adv.models.decoder import tuned_decoder
 from lit_adv.models.loading import load_classifier
+from lit_adv.models.pooling import SelfAdjointPooling
+from lit_adv.models.prepacked import Prepacked
 from lit_adv.models.surrogate import Surrogate
 from lit_adv.models.tuning import PackedStem, frozen_copy
 from tests.support import DEVICES, Net, tiny_vae
@@ -180,7 +184,7 @@ def test_a_convolution_as_products_equals_the_original(kernel, padding, size, bi
     torch.manual_seed(0)
     original = nn.Sequential(nn.Conv2d(5, 4, kernel, padding=padding, bias=bias), nn.ReLU(inplace=True)).double()
     tuned, features = frozen_copy(original), torch.randn(3, 5, *size, dtype=torch.float64)
-    everywhere = {"has_vectors": lambda _: True, "_WINOGRAD_CHANNELS": 1, "_POINTWISE_WEIGHTS": 1}
+    everywhere = {"has_vectors": lambda kind: kind == "AVX2", "_WINOGRAD_CHANNELS": 1, "_POINTWISE_WEIGHTS": 1}
     with patch.multiple(products, **everywhere), patch.object(winograd, "_TILES_AT_ONCE", 5):
         products.use_product_convolutions(tuned)
         torch.testing.assert_close(with_gradient(tuned, features), with_gradient(original, features))
@@ -195,7 +199,7 @@ def test_each_cpus_products_equal_the_original(name, options, vectors, monkeypat
     network = timm.create_model(name, **options, **({} if options else {"zero_init_last": False})).eval()
     surrogate = Surrogate([Classifier(network)], [[]], "fp32", X.float())
     kinds = {type(module) for module in surrogate.tuned[0].network.modules()}
-    assert (products.ProductConv2d in kinds) == (vectors == "AVX2" and name == "resnet26")
+    assert (products.ProductConv2d in kinds) == (name == "resnet26")
     assert (products.OneDnnLinear in kinds) == (vectors == "AVX512")
     for ours, original in zip(*(with_gradient(f, X.float()) for f in (surrogate.logits, network)), strict=True):
         assert (ours - original).norm() < 1e-4 * original.norm()
@@ -207,3 +211,50 @@ def test_the_decoder_keeps_under_a_third_of_the_plain_ones_activations():
         latent = torch.empty(1, 4, 28, 28, requires_grad=True)
     tuned = tuned_decoder(vae, latent.device, torch.bfloat16)
     assert 0 < kept_bytes(lambda: tuned(latent.bfloat16())) < kept_bytes(lambda: vae.decode(latent)) / 3
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@settings(max_examples=30)
+@given(*(st.tuples(*[st.integers(*bounds)] * 2) for bounds in ((1, 4), (1, 2), (0, 2), (4, 13))), st.booleans())
+def test_a_prepacked_convolution_equals_the_original(kernel, stride, padding, size, bias):
+    torch.manual_seed(0)
+    original = nn.Sequential(nn.Conv2d(5, 4, kernel, stride, padding, bias=bias), nn.ReLU(inplace=True))
+    tuned = frozen_copy(original).to(memory_format=torch.channels_last)
+    with patch.multiple(products, has_vectors=lambda kind: kind == "AVX512", _PREPACKED_WEIGHTS=1):
+        products.use_product_convolutions(tuned)
+    assert isinstance(tuned[0].kernel, Prepacked)
+    # More shapes than are kept, in both layouts.
+    for count, layout in product((1, 3, 2, 1), (torch.channels_last, torch.contiguous_format)):
+        features = torch.randn(count, 5, *size).contiguous(memory_format=layout)
+        torch.testing.assert_close(with_gradient(tuned, features), with_gradient(original, features))
+    torch.testing.assert_close(pickle.loads(pickle.dumps(tuned))(features), original(features))
+
+
+def test_a_tuned_network_has_the_originals_second_derivative():
+    def curvature(function):
+        images = X.float().requires_grad_()
+        (gradient,) = torch.autograd.grad(function(images).sin().sum(), images, create_graph=True)
+        return torch.autograd.grad(gradient.square().sum(), images)[0]
+
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 96, 4, 4), nn.Tanh(), nn.Conv2d(96, 96, 3, padding=1), nn.AvgPool2d(3, 1, 1), nn.Tanh()]
+    network = nn.Sequential(*layers, nn.Flatten(), nn.Linear(96 * 64, 5))
+    ours, original = map(curvature, (Surrogate([Classifier(network)], [[]], "fp32", X.float()).logits, network))
+    assert (ours - original).norm() < 1e-4 * original.norm()
+
+
+@pytest.mark.parametrize(
+    ("pool", "rerouted"),
+    [
+        (lambda x: F.avg_pool2d(x, kernel_size=3, stride=1, padding=1), True),
+        (nn.AvgPool2d(3, 1, 1), True),
+        (nn.AvgPool2d(3, 1, 1, count_include_pad=False), False),
+        (nn.AvgPool2d(3, 2, 1), False),
+        (nn.AvgPool2d(3, 1), False),
+    ],
+)
+def test_self_adjoint_pooling_equals_the_original(pool, rerouted):
+    with SelfAdjointPooling():
+        found = with_gradient(pool, X)
+        assert (pool(X.clone().requires_grad_()).grad_fn.name() != "AvgPool2DBackward0") == rerouted
+    torch.testing.assert_close(found, with_gradient(pool, X))
