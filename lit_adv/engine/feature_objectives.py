@@ -13,8 +13,12 @@ from lit_adv.engine.objectives import Loss, Objective, View, class_loss
 from lit_adv.engine.per_image import spread, total, unit_length
 
 
+def _inverse_root(features: Tensor) -> Tensor:
+    return features.abs().rsqrt_().nan_to_num_(posinf=0)
+
+
 def signed_root(features: Tensor) -> Tensor:
-    return features.abs().sqrt_().copysign_(features)
+    return features * _inverse_root(features)
 
 
 class _RootDistance(torch.autograd.Function):
@@ -22,9 +26,9 @@ class _RootDistance(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, features: Tensor, clean: Tensor) -> Tensor:
-        root = signed_root(features)
-        gap = root - clean
-        ctx.save_for_backward(torch.div(gap, root.abs_(), out=root).nan_to_num_(0, 0, 0))
+        inverse = _inverse_root(features)
+        gap = (features * inverse).sub_(clean)
+        ctx.save_for_backward(inverse.mul_(gap))
         return total(gap.square_())
 
     @staticmethod

@@ -8,7 +8,6 @@ from lit_adv.engine.transforms.base import Transform
 from lit_adv.engine.transforms.geometry import (
     choose,
     dct_matrix,
-    interpolation,
     pixel_grid,
     sample,
     separable,
@@ -100,9 +99,12 @@ class BlockEdits(Transform):
 
         kept = torch.where(chosen["drop"], draws.chance(0.9, channels, count) / 0.9, 1)
         edited = edited * per_pixel(torch.where(chosen["dim"], amount, kept))
+        shrunk = images
+        for from_rows, from_columns in zip(down.shrink(0.8), across.shrink(0.8), strict=True):
+            shrunk = sample(shrunk, from_rows[:, :, None], from_columns[:, None])
         for name, result in (
             ("noise", (images + draws.within(16 / 255, channels, height, width)).clamp(0, 1)),
-            ("shrink", separable(images, down.shrink(0.8), across.shrink(0.8))),
+            ("shrink", shrunk),
             ("dct", separable(images, down.low_pass(0.6), across.low_pass(0.6))),
         ):
             edited = choose(per_pixel(chosen[name].to(images)), result, edited)
@@ -127,10 +129,11 @@ class _Cuts:
         rolled = index - (self.spread(roll) * size).floor()
         return (start + torch.where(self.spread(flip), size - 1 - index, rolled + size * (rolled < 0))).long()
 
-    def shrink(self, rate: float) -> Tensor:
+    def shrink(self, rate: float) -> tuple[Tensor, Tensor]:
+        """Where each position reads from as the pieces shrink, and then as they grow back."""
         small = (self.size * rate).floor().clamp(min=1)
-        there = interpolation(self.start + source_of(self.index, self.size, small), self.side)
-        return interpolation(self.start + source_of(self.index, small, self.size), self.side) @ there
+        there, back = source_of(self.index, self.size, small), source_of(self.index, small, self.size)
+        return self.start + there, self.start + back
 
     def low_pass(self, share: float) -> Tensor:
         kept = (self.piece[:, :, None] == self.piece[:, None, :]) & (self.index < share * self.size)[..., None]

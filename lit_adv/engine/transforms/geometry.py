@@ -30,11 +30,6 @@ def choose(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     return otherwise.lerp(chosen, condition.to(chosen.dtype))
 
 
-def interpolation(positions: Tensor, side: int) -> Tensor:
-    """The matrix that reads a line of `side` pixels linearly at `positions`."""
-    return (1 - (positions[..., None] - torch.arange(side, device=positions.device)).abs()).clamp(min=0)
-
-
 def source_of(index: Tensor, old: Tensor | int, new: Tensor | int) -> Tensor:
     """Where pixel `index` of a line that is resized from `old` to `new` pixels comes from."""
     return ((index + 0.5) * old / new - 0.5).clamp(min=0).minimum(torch.as_tensor(old).to(index) - 1)

@@ -2,10 +2,11 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from lit_adv.engine.draws import Draws
 from lit_adv.engine.transforms.base import Transform
-from lit_adv.engine.transforms.geometry import interpolation, separable, source_of
+from lit_adv.engine.transforms.geometry import sample, source_of
 from lit_adv.errors import InputError
 
 
@@ -19,13 +20,12 @@ class ResizePad(Transform):
 
     def __call__(self, images: Tensor, draws: Draws) -> Tensor:
         growth = draws.uniform(1).to(images)
-        down, across = (self._matrix(side, growth, draws.uniform(1).to(images)) for side in images.shape[-2:])
-        return separable(images, down, across)
+        rows, columns = (self._sources(side, growth, draws.uniform(1).to(images)) for side in images.shape[-2:])
+        return F.interpolate(sample(images, rows[:, :, None], columns[:, None]), images.shape[-2:], mode="bilinear")
 
-    def _matrix(self, side: int, growth: Tensor, place: Tensor) -> Tensor:
-        """All three steps along one axis. As one matrix, every image can have sizes of its own."""
+    def _sources(self, side: int, growth: Tensor, place: Tensor) -> Tensor:
+        """Where the padded image reads the original, along one axis. So every image can have sizes of its own."""
         canvas = int(side * self.rate)
         size = side + (growth * (canvas - side)).floor()
         inside = torch.arange(canvas).to(size) - (place * (canvas - size + 1)).floor()
-        enlarge = interpolation(source_of(inside, side, size), side) * ((inside >= 0) & (inside < size))[..., None]
-        return interpolation(source_of(torch.arange(side).to(size), canvas, side), canvas) @ enlarge
+        return torch.where((inside >= 0) & (inside < size), source_of(inside, side, size), -2)
