@@ -1,5 +1,6 @@
 """Chooses the subcommand, and turns its errors into one message and an exit status."""
 
+import gc
 import logging
 import os
 import signal
@@ -31,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if command in ("-h", "--help"):
         print(USAGE)
         return
+    if arguments is None:
+        gc.freeze()  # the process is ours, so no collection need visit the libraries, not even at exit
     _quieten()
     signal.signal(signal.SIGTERM, exit_on_signal)
     # As `python -m lit_adv` does, so that a class path can name a file in the working folder.
