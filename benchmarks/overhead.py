@@ -88,11 +88,11 @@ def main() -> None:
 
 
 def measure(name: str, root: str, clock: Clock) -> list[str]:
-    """Two batches each way. The first warms up, and draws TensorBoard's examples; the second counts."""
+    """Only the last batch counts. The command's first also draws TensorBoard's examples, so it gets three."""
     settings, size = SHORT.get(name, {}), 1 if name == "LatentMagic" else 8
     attack, data = ATTACKS[name](**settings), lit_adv.ImageNetSubset(root, limit=2 * size, batch_size=size)
     arguments = [f"--model.{key}={value}" for key, value in settings.items()]
-    arguments += [f"--data.root={root}", f"--data.limit={2 * size}", f"--data.batch_size={size}"]
+    arguments += [f"--data.root={root}", f"--data.limit={3 * size}", f"--data.batch_size={size}"]
     with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
         cli.main(["test", "--model", name, *arguments, "--out", out, "--trainer.enable_progress_bar=false"])
     command = clock.last_batch()

@@ -37,6 +37,8 @@ def main() -> None:
         models = [name for name, model in first.models.items() if not model["white_box"] and name in second.models]
         print(f"{first.path.name} against {second.path.name}")
         print(f"  success: {difference(rate(first, models, None), rate(second, models, None))}")
+        if own := [name for name, model in first.models.items() if model["white_box"] and name in second.models]:
+            print(f"  white-box: {difference(rate(first, own, None), rate(second, own, None))}")
         for model in models:
             for name in first.models[model]["destruction_rate"]:
                 if name in second.models[model]["destruction_rate"]:

@@ -30,7 +30,7 @@ def ours(name: str, model: lit_adv.Classifier, **settings: Any) -> Maker:
 def gradient_rows(model: lit_adv.Classifier, shipped: Shipped) -> Iterator[Row]:
     diverse: dict[str, Any] = {"resize_rate": 0.9, "diversity_prob": 0.5, "decay": 1.0}
     for name, peer, settings in (("MIFGSM", "MIFGSM", {}), ("DIMIFGSM", "DIFGSM", diverse)):
-        for batch, steps in ((2, 10), (32, 2)):
+        for batch, steps in ((2, 10), (32, 3)):
             rivals: list[Maker] = [partial(library, peer, shipped, **settings) for library in (singular, plural)]
             yield name, batch, steps, ours(name, model), rivals
     # The peer holds all 20 copies at once, which bounds its batch.
@@ -40,7 +40,7 @@ def gradient_rows(model: lit_adv.Classifier, shipped: Shipped) -> Iterator[Row]:
 
 def paper_rows(model: lit_adv.Classifier, shipped: Shipped) -> Iterator[Row]:
     trap = partial(plain.trap, shipped, shipped.network.get_submodule("layer3"), baseline_steps=1)
-    yield "TRAP", 8, 12, ours("TRAP", model, baseline_steps=1), [lambda steps: partial(trap, steps=steps)]
+    yield "TRAP", 8, 30, ours("TRAP", model, baseline_steps=1), [lambda steps: partial(trap, steps=steps)]
     latent = lit_adv.LatentMagic(model)
 
     def our_latent(steps: int) -> Attack:
@@ -48,7 +48,7 @@ def paper_rows(model: lit_adv.Classifier, shipped: Shipped) -> Iterator[Row]:
         return latent
 
     loop = partial(plain.latent_magic, shipped, AutoencoderKL.from_pretrained(DEFAULT_VAE).to(DEVICE))
-    yield "LatentMagic", 1, 15, our_latent, [lambda steps: partial(loop, steps=steps)]
+    yield "LatentMagic", 1, 30, our_latent, [lambda steps: partial(loop, steps=steps)]
 
 
 def fp32_rows(model: lit_adv.Classifier, shipped: Shipped) -> Iterator[Row]:
@@ -73,8 +73,9 @@ def fp32_rows(model: lit_adv.Classifier, shipped: Shipped) -> Iterator[Row]:
         yield f"{name} in fp32", 8, steps, ours(name, model, precision="fp32", **settings), rivals
 
 
-def seconds(make: Maker, steps: int, images: torch.Tensor, labels: torch.Tensor) -> float:
-    make(min(steps, 2))(images[:1].clone(), labels[:1])
+def seconds(make: Maker, steps: int, images: torch.Tensor, labels: torch.Tensor, warm_steps: int) -> float:
+    """After a short run on the same batch, because both sides prepare their kernels for each shape."""
+    make(min(steps, warm_steps))(images.clone(), labels)
     attack, started = make(steps), time.perf_counter()
     attack(images.clone(), labels).cpu()
     return time.perf_counter() - started
@@ -99,7 +100,7 @@ def main() -> None:
             batch = next(iter(data.test_dataloader()))
             for name, count, steps, attack, rivals in rows(model, Shipped(model, DEVICE)):
                 inputs = batch.images[:count].to(DEVICE), batch.labels[:count].to(DEVICE)
-                own, *others = (seconds(make, steps, *inputs) for make in (attack, *rivals))
+                own, *others = (seconds(make, steps, *inputs, 1 + (name == "TRAP")) for make in (attack, *rivals))
                 times = f"{min(others):.2f} | {own:.2f} | {min(others) / own:.1f}"
                 print(f"| {model.name} | {name} | {count} | {steps} | {times} |", flush=True)
 
