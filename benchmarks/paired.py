@@ -1,6 +1,8 @@
 """The difference between two runs on the same images, with a paired 95% interval: `paired RUN_A RUN_B`."""
 
 import argparse
+from collections.abc import Sequence
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -28,21 +30,31 @@ def difference(first: tuple[float, Tensor], second: tuple[float, Tensor]) -> str
     return f"{100 * first[0]:.1f} against {100 * second[0]:.1f}: {100 * gap:+.1f} ± {100 * reach:.1f}"
 
 
+def pooled(rates: Sequence[tuple[float, Tensor]]) -> tuple[float, Tensor]:
+    """The mean rate, in which an image's runs count as one observation."""
+    return fmean(value for value, _ in rates), torch.stack([shares for _, shares in rates]).mean(0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", help="pairs of run folders")
-    folders = parser.parse_args().runs
+    parser.add_argument("--pool", action="store_true", help="also average the pairs, which must share their images")
+    options = parser.parse_args()
+    folders, transfers = options.runs, []
     for pair in zip(folders[::2], folders[1::2], strict=True):
         (first, second), _ = load_runs(pair)
         models = [name for name, model in first.models.items() if not model["white_box"] and name in second.models]
         print(f"{first.path.name} against {second.path.name}")
-        print(f"  success: {difference(rate(first, models, None), rate(second, models, None))}")
+        transfers.append((rate(first, models, None), rate(second, models, None)))
+        print(f"  success: {difference(*transfers[-1])}")
         if own := [name for name, model in first.models.items() if model["white_box"] and name in second.models]:
             print(f"  white-box: {difference(rate(first, own, None), rate(second, own, None))}")
         for model in models:
             for name in first.models[model]["destruction_rate"]:
                 if name in second.models[model]["destruction_rate"]:
                     print(f"  {model}, {name}: {difference(rate(first, [model], name), rate(second, [model], name))}")
+    if options.pool:
+        print(f"pooled success: {difference(*map(pooled, zip(*transfers, strict=True)))}")
 
 
 if __name__ == "__main__":

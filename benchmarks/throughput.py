@@ -40,7 +40,7 @@ def gradient_rows(model: lit_adv.Classifier, shipped: Shipped) -> Iterator[Row]:
 
 def paper_rows(model: lit_adv.Classifier, shipped: Shipped) -> Iterator[Row]:
     trap = partial(plain.trap, shipped, shipped.network.get_submodule("layer3"), baseline_steps=1)
-    yield "TRAP", 8, 30, ours("TRAP", model, baseline_steps=1), [lambda steps: partial(trap, steps=steps)]
+    yield "TRAP", 8, 300, ours("TRAP", model, baseline_steps=1), [lambda steps: partial(trap, steps=steps)]
     latent = lit_adv.LatentMagic(model)
 
     def our_latent(steps: int) -> Attack:

@@ -16,6 +16,7 @@ from lit_adv.cli.report import report
 from lit_adv.cli.sweep import sweep
 from lit_adv.cli.test import test
 from lit_adv.errors import InputError, RunError, suggest
+from lit_adv.models.heap import kept_heap
 
 COMMANDS = {"test": test, "sweep": sweep, "report": report}
 USAGE = """usage: lit-adv COMMAND ...
@@ -41,7 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         if command not in COMMANDS:
             raise InputError(f"Unknown command '{command}'; choose test, sweep or report.{suggest(command, COMMANDS)}")
-        COMMANDS[command](rest)
+        with kept_heap():
+            COMMANDS[command](rest)
     except (InputError, ArgumentError, RunError) as error:
         if not getattr(error, "from_another_rank", False) or os.environ.get("LOCAL_RANK", "0") == "0":
             print(f"lit-adv: error: {error}", file=sys.stderr)
