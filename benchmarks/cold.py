@@ -11,19 +11,24 @@ from pathlib import Path
 from torchvision.utils import save_image
 
 import lit_adv
+from lit_adv.pixels import content_keys
 
 TARGETS = '[inception_v3.tv_in1k, resnet18.a1_in1k, "hf:microsoft/resnet-50"]'
 
 
 def write_images(root: str, folder: Path, wanted: int) -> None:
-    """Class folders of 299 px. A source with too few images is repeated in ever tighter crops."""
+    """Class folders of 300 px. A source with too few images is repeated in ever tighter crops."""
     images = (
         pair
         for turn in count()
-        for batch in lit_adv.ImageNetSubset(root, size=299, crop_fraction=0.97**turn).test_dataloader()
+        for batch in lit_adv.ImageNetSubset(root, size=300, crop_fraction=0.97**turn).test_dataloader()
         for pair in zip(batch.images, batch.labels.tolist(), strict=True)
     )
+    seen = set()
     for index, (image, label) in enumerate(islice(images, wanted)):
+        seen.add(int(content_keys(image[None])))
+        if len(seen) <= index:
+            sys.exit("An image repeats. We would score it once and the peer twice.")
         (folder / str(label)).mkdir(parents=True, exist_ok=True)
         save_image(image, folder / str(label) / f"{index}.png")
 

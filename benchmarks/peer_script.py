@@ -38,7 +38,8 @@ def main(root: str, out: Path) -> None:
     models = {name: from_timm(name) for name in ("resnet50.a1_in1k", "inception_v3.tv_in1k", "resnet18.a1_in1k")}
     models = {name: model.to(DEVICE).eval() for name, model in (models | {"hub": FromHub()}).items()}
     attack = torchattacks.MIFGSM(models["resnet50.a1_in1k"], eps=16 / 255, alpha=1.6 / 255, steps=10)
-    data = datasets.ImageFolder(root, transforms.Compose([transforms.Resize(224), transforms.ToTensor()]))
+    resize = transforms.Resize(224, transforms.InterpolationMode.BICUBIC)
+    data = datasets.ImageFolder(root, transforms.Compose([resize, transforms.ToTensor()]))
     classes = torch.tensor([int(name) for name in data.classes])
     board, right, fooled, done = SummaryWriter(out), dict.fromkeys(models, 0), dict.fromkeys(models, 0), 0
     for images, folders in DataLoader(data, batch_size=16):
