@@ -96,7 +96,9 @@ def test_a_1001_logit_model_needs_a_declared_offset():
     network = Net(classes=1001)
     with pytest.raises(InputError, match="offset=1"):
         MIFGSM(network)(X)
-    torch.testing.assert_close(Classifier(network, offset=1).logits(X), network(X)[:, 1:])
+    logits = Classifier(network, offset=1).logits(X)
+    assert torch.equal(logits, Classifier(network, offset=0).logits(X)[:, 1:])
+    torch.testing.assert_close(logits, network(X)[:, 1:])
 
 
 def test_each_model_sees_its_own_size_and_statistics():
