@@ -13,6 +13,10 @@ _DEFAULTS = {"ceil_mode": False, "count_include_pad": True, "divisor_override": 
 _CENTRED = {"kernel_size": 3, "stride": 1, "padding": 1}
 
 
+def centred_mean(features: Tensor) -> Tensor:
+    return F.avg_pool2d(features, 3, stride=1, padding=1)
+
+
 class SelfAdjointPooling(TorchFunctionMode):
     """A centred 3×3 mean is its own adjoint, and a CPU runs it in a fifth of the time of torch's backward pass."""
 
@@ -30,7 +34,7 @@ class SelfAdjointPooling(TorchFunctionMode):
 class _CentredMean(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor) -> Tensor:
-        return F.avg_pool2d(features, 3, stride=1, padding=1)
+        return centred_mean(features)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:

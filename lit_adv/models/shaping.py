@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from lit_adv.models.attention import attention_weights, is_plain_attention
+from lit_adv.models.pooling import centred_mean
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def _is_map(output: Any, inputs: Tensor) -> bool:
 
 
 def _blurred(share: float, gradient: Tensor) -> Tensor:
-    return gradient.lerp(F.avg_pool2d(gradient, 3, stride=1, padding=1), share)
+    return gradient.lerp(centred_mean(gradient), share)
 
 
 class _Rerouted(TorchFunctionMode):

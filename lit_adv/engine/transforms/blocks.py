@@ -112,11 +112,11 @@ class BlockEdits(Transform):
 
 
 class _Cuts:
-    """One axis of SIA's grid. Its matrices are block-diagonal, so one product treats every block."""
+    """One axis of SIA's grid. Its maps keep within each piece, so one call treats every block."""
 
     def __init__(self, positions: Tensor, pieces: int, draws: Draws) -> None:
-        self.side = positions.shape[1]
-        self.piece, self.start, self.size = _locate(positions, _random_sizes(draws, self.side, pieces).to(positions))
+        sizes = _random_sizes(draws, positions.shape[1], pieces).to(positions)
+        self.piece, self.start, self.size = _locate(positions, sizes)
         self.index = positions - self.start
 
     def spread(self, values: Tensor) -> Tensor:
