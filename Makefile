@@ -7,12 +7,13 @@ demo: .venv/.product
 	$(BIN)/lit-adv test --model TRAP --model.surrogate resnet18.a1_in1k --eval.targets '[resnet50.a1_in1k]'
 
 test: .venv/.development
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/.development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 .venv/.product: setup.cfg
 	$(PYTHON) -m venv .venv

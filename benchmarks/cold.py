@@ -11,7 +11,7 @@ from pathlib import Path
 from torchvision.utils import save_image
 
 import lit_adv
-from lit_adv.pixels import content_keys
+from lit_adv.core.pixels import content_keys
 
 TARGETS = '[inception_v3.tv_in1k, resnet18.a1_in1k, "hf:microsoft/resnet-50"]'
 

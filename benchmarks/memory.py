@@ -8,7 +8,7 @@ import torch
 from diffusers import AutoencoderKL
 from torch import Tensor, nn
 
-from lit_adv.models.decoder import tuned_decoder
+from lit_adv.models.backends.decoder import rewritten_decoder
 
 META = torch.device("meta")
 
@@ -38,7 +38,7 @@ def main() -> None:
         vae, latent = stable_diffusions_vae(), torch.empty(1, 4, 28, 28, requires_grad=True)
         print(f"plain decoder, fp32: {kept_bytes(lambda: vae.decode(latent)) / 2**20:.0f} MiB")
         for dtype in (torch.float32, torch.bfloat16):
-            decoder = tuned_decoder(vae, META, dtype)
+            decoder = rewritten_decoder(nn.Sequential(vae.post_quant_conv, vae.decoder), META, dtype)
             print(f"our decoder, {dtype}: {kept_bytes(partial(decoder, latent.to(dtype))) / 2**20:.0f} MiB")
         for name, side in (("resnet50", 224), ("inception_v3", 299), ("vit_base_patch16_224", 224)):
             network, image = timm.create_model(name).eval(), torch.empty(1, 3, side, side, requires_grad=True)

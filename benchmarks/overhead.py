@@ -17,10 +17,9 @@ import lit_adv
 from lit_adv.attacks.module import AttackModule
 from lit_adv.cli import main as cli
 from lit_adv.cli.arguments import ATTACKS
-from lit_adv.models import surrogate
 from lit_adv.models.autoencoder import Autoencoder
+from lit_adv.models.backends.plain import Backend
 from lit_adv.models.sharing import shared_models
-from lit_adv.models.survey import first_tensor
 
 #: About ten passes for every attack. Fewer passes than the defaults leave less to spread the fixed costs over.
 COPIED = {"steps": 2, "copies": 4}
@@ -50,7 +49,7 @@ class Clock:
             started, backward = time.perf_counter(), list[float]()
             result = function(owner, inputs, *args, **options)
             self.spans += [[started, time.perf_counter()], backward]
-            ends = [first_tensor(result[0]), *result[1]] if isinstance(result, tuple) else [result]
+            ends = result if isinstance(result, list) else [result]
             for end in (inputs, *ends):
                 if end is not None and end.requires_grad:
                     end.register_hook(lambda _: backward.append(time.perf_counter()))
@@ -77,8 +76,7 @@ def main() -> None:
     print("| Attack | Direct | Trainer | CLI | Direct, ms per unit of work |\n|---|--:|--:|--:|--:|")
     with (
         shared_models(),
-        patch.object(surrogate, "run_tapped", clock.inside(surrogate.run_tapped)),
-        patch.object(lit_adv.Classifier, "logits", clock.inside(lit_adv.Classifier.logits)),
+        patch.object(Backend, "run", clock.inside(Backend.run)),
         patch.object(Autoencoder, "encode", clock.inside(Autoencoder.encode)),
         patch.object(Autoencoder, "decode", clock.inside(Autoencoder.decode)),
         patch.object(AttackModule, "test_step", lambda *args: clock.mark(test_step(*args))),

@@ -7,10 +7,10 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from lit_adv.evaluation.folder import RunFolder
 from lit_adv.evaluation.summary import mean_rate
 from lit_adv.metrics.rates import Z_95
 from lit_adv.reporting.runs import Run, load_runs
+from lit_adv.runs.folder import RunFolder
 
 
 def rate(run: Run, models: list[str], corruption: str | None) -> tuple[float, Tensor]:

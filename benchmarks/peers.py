@@ -12,9 +12,9 @@ import lit_adv
 from benchmarks import rivals
 from benchmarks.paired import difference
 from benchmarks.rivals import Attack
+from lit_adv.core.pixels import quantise
 from lit_adv.evaluation.summary import mean_rate
 from lit_adv.models.loading import load_classifier
-from lit_adv.pixels import quantise
 
 STEPS = 5
 

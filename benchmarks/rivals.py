@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torchvision.transforms import Normalize
 
 import lit_adv
-from lit_adv.models.products import OneDnnLinear
-from lit_adv.models.survey import first_tensor
+from lit_adv.models.taps import first_tensor
 
 Attack = Callable[[Tensor, Tensor], Tensor]
 EPS = 16 / 255
@@ -23,15 +22,15 @@ class Shipped(nn.Module):
 
     def __init__(self, model: lit_adv.Classifier, device: torch.device) -> None:
         super().__init__()
-        self.normalise = Normalize(model.mean, model.std)
+        self.normalise = Normalize(model.preprocessing.mean, model.preprocessing.std)
+        assert isinstance(model.network, nn.Module)
         self.network = copy.deepcopy(model.network).to(device).requires_grad_()
-        for module in self.network.modules():
-            if issubclass(type(module), OneDnnLinear):
-                module.__class__ = nn.Linear
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
-        return first_tensor(self.network(self.normalise(images)))
+        logits = first_tensor(self.network(self.normalise(images)))
+        assert logits is not None
+        return logits
 
 
 def singular(name: str, model: Shipped, steps: int, **settings: Any) -> Attack:

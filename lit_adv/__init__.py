@@ -1,67 +1,24 @@
-"""Measures how image classifiers stand up to transferable adversarial examples."""
+"""Measures how image classifiers stand up to adversarial examples."""
 
-from lit_adv.startup import collector_paused
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-with collector_paused():
-    from lit_adv.attacks.augmented import AIMIFGSM, BSR, DEM, DIMIFGSM, OPS, SIA, SIM, SSM, Admix
-    from lit_adv.attacks.base import Attack
-    from lit_adv.attacks.composed import Composed
-    from lit_adv.attacks.controls import Precomputed, RandomNoise
-    from lit_adv.attacks.estimated import MEF, NIFGSM, PGN, SGM, TIMIFGSM, VMIFGSM
-    from lit_adv.attacks.features import BFA, FIA, ILPD, TAP
-    from lit_adv.attacks.gradient import FGSM, IFGSM, MIFGSM, PGD, PixelAttack
-    from lit_adv.attacks.guided import DGILA, DGILAPP, ILA, ILAPP, TRAP
-    from lit_adv.attacks.latent import LatentMagic
-    from lit_adv.attacks.settings import setting
-    from lit_adv.attacks.transfer import FastTransfer, SubtleTransfer
-    from lit_adv.data.module import ImageNetSubset
-    from lit_adv.errors import InputError, RunError
-    from lit_adv.evaluation.callback import Evaluation
-    from lit_adv.models.classifier import Classifier
-    from lit_adv.reporting.board import Board
+from lit_adv.core.errors import InputError as InputError
+from lit_adv.core.errors import RunError as RunError
+from lit_adv.core.startup import collector_paused
 
-__all__ = [
-    "AIMIFGSM",
-    "BFA",
-    "BSR",
-    "DEM",
-    "DGILA",
-    "DGILAPP",
-    "DIMIFGSM",
-    "FGSM",
-    "FIA",
-    "IFGSM",
-    "ILA",
-    "ILAPP",
-    "ILPD",
-    "MEF",
-    "MIFGSM",
-    "NIFGSM",
-    "OPS",
-    "PGD",
-    "PGN",
-    "SGM",
-    "SIA",
-    "SIM",
-    "SSM",
-    "TAP",
-    "TIMIFGSM",
-    "TRAP",
-    "VMIFGSM",
-    "Admix",
-    "Attack",
-    "Board",
-    "Classifier",
-    "Composed",
-    "Evaluation",
-    "FastTransfer",
-    "ImageNetSubset",
-    "InputError",
-    "LatentMagic",
-    "PixelAttack",
-    "Precomputed",
-    "RandomNoise",
-    "RunError",
-    "SubtleTransfer",
-    "setting",
-]
+if TYPE_CHECKING:
+    from lit_adv.exports import *  # noqa: F403
+
+
+def __getattr__(name: str) -> object:
+    """The exports load at their first use, so that a command that needs no torch starts without it."""
+    if name != "__all__" and (name.startswith("_") or find_spec(f"{__name__}.{name}")):
+        raise AttributeError(f"module 'lit_adv' has no attribute '{name}'")
+    with collector_paused():
+        return getattr(import_module("lit_adv.exports"), name)
+
+
+def __dir__() -> list[str]:
+    return list(import_module("lit_adv.exports").__all__)

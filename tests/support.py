@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 from torch.nn import functional as F
 
-from lit_adv.engine.draws import Draws
+from lit_adv.core.draws import Draws
 
 REPOSITORY = Path(__file__).parent.parent
 NIPS = REPOSITORY.parent / "shared" / "data" / "nips2017"
@@ -34,11 +34,11 @@ class Block(nn.Module):
 class Net(nn.Module):
     """Has what trips attacks up: BatchNorm, dropout, in-place activations and residual sums."""
 
-    def __init__(self, seed=0, classes=10):
+    def __init__(self, seed=0, classes=10, channels=3):
         super().__init__()
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
-            self.stem = nn.Conv2d(3, 6, 3, stride=2, padding=1)
+            self.stem = nn.Conv2d(channels, 6, 3, stride=2, padding=1)
             self.act = nn.LeakyReLU(0.1, inplace=True)
             self.early, self.late = Block(6), Block(6)
             self.drop = nn.Dropout(0.3)

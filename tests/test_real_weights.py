@@ -39,7 +39,7 @@ def test_the_same_weights_under_two_names_are_white_box(cli, tmp_path):
 
 def test_inception_has_its_own_statistics():
     model = load_classifier(timm.create_model("inception_v3.tv_in1k"))
-    assert (model.size, model.mean, model.std) == (299, (0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
+    assert (model.size, model.preprocessing.mean, model.preprocessing.std) == (299, (0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 
 
 @pytest.mark.skipif(not NIPS.exists(), reason="needs the NIPS 2017 images")

@@ -2,30 +2,36 @@
 
 import dataclasses
 import time
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_adv.attacks.configured import Configured
-from lit_adv.attacks.module import AttackModule, Outcome
-from lit_adv.attacks.settings import Rule, class_path, init_args, plain, setting
-from lit_adv.data.batch import UNKNOWN, Batch
-from lit_adv.engine.draws import Draws
+from lit_adv.attacks.module import AttackModule
+from lit_adv.attacks.needs import check_images, common_classes, require
+from lit_adv.attacks.outcome import Outcome
+from lit_adv.core.batch import UNKNOWN, Batch
+from lit_adv.core.draws import Draws
+from lit_adv.core.errors import InputError, RunError, memory_advice
+from lit_adv.core.settings import Rule, class_path, init_args, plain, setting
 from lit_adv.engine.job import Job
 from lit_adv.engine.spaces import Space
-from lit_adv.errors import InputError, RunError, memory_advice
-from lit_adv.models.classifier import Classifier
-from lit_adv.models.heap import kept_heap
+from lit_adv.models.backends.cpu import images_in_cpu_pass
+from lit_adv.models.backends.heap import kept_heap
+from lit_adv.models.filters import load_filter
 from lit_adv.models.layers import KNOWN_LAYERS, resolve_layers
 from lit_adv.models.loading import Model, load_classifier, numbered_names
-from lit_adv.models.precision import Precision, gradient_dtype, plain_torch
+from lit_adv.models.precision import Precision, full_precision, gradient_dtype
 from lit_adv.models.surrogate import Surrogate
-from lit_adv.models.tuning import images_in_cpu_pass
+from lit_adv.models.traits import Offer
 
-# Resizing and casting leave images slightly outside [0, 1].
-_RANGE_SLACK = 1e-3
+# Stands in for the number of classes of a model that gives only its answer.
+_UNCOUNTED = 2**31
 
 
 class Attack(Configured):
@@ -37,11 +43,14 @@ class Attack(Configured):
     targeted: bool = setting(False, "Aim at a target class: the label file's, or else a seeded one.")
     precision: Precision = setting("auto", "The format of gradient passes. auto takes 16 bits where they are native.")
     seed: int = setting(0, "With an image's pixels, decides every random draw for it.")
+    defence: str | nn.Module | None = setting(None, "Attack the surrogate through this filter, such as jpeg:75.")
 
     #: The layer that 'auto' stands for, by architecture.
     known_layers: ClassVar[Mapping[str, str]] = KNOWN_LAYERS
-    #: The size of its largest features per image, over a ResNet-50's. A CPU takes so many times fewer at once.
-    bulk = 1
+    #: The least that a surrogate must offer. An attack that names a layer needs features as well.
+    needs: ClassVar[Offer] = Offer.GRADIENTS
+    #: Goes up whenever the same settings come to give other images, so that no run mixes the two.
+    recipe: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
         AttackModule.__init__(self)
@@ -49,7 +58,21 @@ class Attack(Configured):
         given = self.surrogate if isinstance(self.surrogate, list | tuple) else [self.surrogate]
         if not given:
             raise InputError("surrogate is an empty list.")
-        self.members = numbered_names([load_classifier(model) for model in given])
+        members = numbered_names([load_classifier(model) for model in given])
+        self.members = members if self.defence is None else [each.behind(load_filter(self.defence)) for each in members]
+
+    @property
+    def planned_steps(self) -> int:
+        """How many steps the watchers will see for each image, at most."""
+        return getattr(self, "steps", 1)
+
+    @property
+    def activation_scale(self) -> int:
+        return self.budget().activation_scale
+
+    @property
+    def default_batch_size(self) -> int:
+        return max(4, 16 // self.activation_scale)
 
     def craft(self, job: Job) -> Tensor:
         """Return the adversarial images. They are rounded to 8 bits afterwards, inside the budget."""
@@ -61,6 +84,7 @@ class Attack(Configured):
     def check_inputs(self, ids: Sequence[str], probe: Tensor) -> None:
         """Refuse, before the run, what would stop it on these images. `probe` is one image of their size."""
         common_classes(self.members, probe)
+        require(self.needs, self.members, probe, type(self).__name__)
         self.layers(probe)
 
     def budget(self) -> Space:
@@ -79,55 +103,91 @@ class Attack(Configured):
         """What sets this attack apart from the published one, for its label in results."""
         return None
 
-    def forward(self, images: Tensor, labels: Tensor | None = None, targets: Tensor | None = None) -> Tensor:
-        """Attack images in [0, 1]. Without labels, the surrogate's predictions stand in."""
-        if targets is not None and not self.targeted:
-            raise InputError("Target classes were given, but the attack was not made with targeted=True.")
-        batch = Batch.of(_checked_images(images), labels, targets)
-        return self.attack(batch).images if len(batch) else images.clone()
+    def forward(
+        self,
+        images: Tensor,
+        labels: Tensor | None = None,
+        target_classes: Tensor | None = None,
+        seed: int | None = None,
+    ) -> Tensor:
+        """Attack images in [0, 1]. Without labels, the surrogate's predictions stand in.
 
-    def attack(self, batch: Batch) -> Outcome:
-        with plain_torch(batch.images.device), memory_advice(), kept_heap():
+        `seed` replaces the attack's own for this call, which gives an image that comes again fresh draws.
+        """
+        if target_classes is not None and not self.targeted:
+            raise InputError("Target classes were given, but the attack was not made with targeted=True.")
+        batch = Batch.of(check_images(images), labels, target_classes)
+        if not len(batch):
+            return images.clone()
+        outcome = self.attack(batch, seed)
+        if stalled := int(outcome.stalled.sum()):
+            warnings.warn(
+                f"{stalled} of {len(batch)} images gave no gradient, so they were not attacked.", stacklevel=4
+            )
+        return outcome.images
+
+    def attack(self, batch: Batch, seed: int | None = None) -> Outcome:
+        seed = self.seed if seed is None else seed
+        with full_precision(batch.images.device), memory_advice(), kept_heap(), ExitStack() as loans:
+            for member in self.members:
+                loans.enter_context(member.in_use())
             # Copies, because tensors that were made in inference mode cannot enter a graph.
-            clean = _checked_images(batch.images).detach().clamp(0, 1).contiguous()
-            draws = Draws.for_images(clean, self.seed)
-            labels, targets = self._aims(clean, batch, draws)
-            surrogate = Surrogate(self.members, self.layers(clean), self.precision, clean)
-            job = Job(clean, labels, targets, batch.ids, draws, surrogate, self.watchers)
+            clean = check_images(batch.images).detach().clamp(0, 1).contiguous()
+            draws = Draws.for_images(clean, seed)
+            labels, target_classes = self._aims(clean, batch, draws)
+            require(self.needs, self.members, clean, type(self).__name__)
+            default_layers = partial(self._resolved, "auto", clean)
+            surrogate = Surrogate(
+                self.members, self.layers(clean), self.precision, clean, self.needs, seed, default_layers
+            )
+            job = Job(clean, labels, target_classes, batch.ids, draws, surrogate, self.watchers)
             started = time.perf_counter()
             size = self.images_at_once(clean)
             parts = [job.part(slice(row, row + size)) for row in range(0, len(clean), size)]
-            images = torch.cat([self._settled(part) for part in parts])
-            baselines = [part.baseline for part in parts if part.baseline is not None]
+            images = torch.cat([self._crafted(part) for part in parts])
+            reconstructions = [part.reconstruction for part in parts if part.reconstruction is not None]
             surrogate.cost.seconds = time.perf_counter() - started
         return Outcome(
             batch.ids,
             clean,
-            torch.cat(baselines) if baselines else None,
+            torch.cat(reconstructions) if reconstructions else None,
             images,
             labels,
-            targets,
+            target_classes,
             surrogate.cost,
-            surrogate.tuned[0].dtype,
+            surrogate.backends[0].dtype,
+            self._stalled(parts),
         )
+
+    def _stalled(self, parts: Sequence[Job]) -> Tensor:
+        """Which images had no gradient. One may lie where the model is flat, but many mean that it hides it."""
+        stalled = torch.cat([torch.zeros_like(p.labels).bool() if p.stalled is None else p.stalled for p in parts])
+        if (count := int(stalled.sum())) >= max(3, len(stalled) / 2):
+            names = " + ".join(member.name for member in self.members)
+            raise InputError(
+                f"{names} gives no gradient on {count} of {len(stalled)} images, so {type(self).__name__} cannot "
+                "attack them. That does not make the model robust: lit-adv audit attacks it by other means."
+            )
+        return stalled
 
     def images_at_once(self, images: Tensor) -> int:
         """How many images `craft` gets."""
-        fitting = max(1, images_in_cpu_pass(images, gradient_dtype(self.precision, images)) // self.bulk)
+        fitting = max(1, images_in_cpu_pass(images, gradient_dtype(self.precision, images)) // self.activation_scale)
         return min(fitting, len(images)) if images.is_cpu else len(images)
 
-    def _settled(self, job: Job) -> Tensor:
+    def _crafted(self, job: Job) -> Tensor:
+        job.surrogate.restart()
         try:
             images = self.craft(job)
         except StopIteration as error:  # Lightning would take it for the end of the data
             raise RunError(f"{type(self).__name__} raised StopIteration.") from error
         if not images.isfinite().all():
             raise RunError(f"{type(self).__name__} made an image that holds a NaN or an infinity.")
-        return self.budget().settle(images.detach(), job.images)
+        return self.budget().round_inside(images.detach(), job.images)
 
     def _aims(self, clean: Tensor, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor | None]:
-        classes = common_classes(self.members, clean)
-        for name, given in (("labels", batch.labels), ("targets", batch.targets)):
+        classes = common_classes(self.members, clean) or _UNCOUNTED
+        for name, given in (("labels", batch.labels), ("target classes", batch.target_classes)):
             if (
                 given.shape != clean.shape[:1]
                 or given.is_floating_point()
@@ -140,8 +200,10 @@ class Attack(Configured):
             labels = torch.where(labels == UNKNOWN, self._predicted_labels(clean), labels)
         if not self.targeted:
             return labels, None
+        if classes == _UNCOUNTED and (batch.target_classes == UNKNOWN).any():
+            raise InputError("A surrogate that gives only classes needs a target class for every image.")
         seeded = (labels + 1 + draws.at("target").integers(classes - 1)) % classes
-        return labels, torch.where(batch.targets == UNKNOWN, seeded, batch.targets.long())
+        return labels, torch.where(batch.target_classes == UNKNOWN, seeded, batch.target_classes.long())
 
     def _predicted_labels(self, clean: Tensor) -> Tensor:
         if len(self.members) == 1:
@@ -151,8 +213,10 @@ class Attack(Configured):
     def layers(self, images: Tensor) -> list[list[str]]:
         """The modules that the attack reads in each member."""
         wanted = self.wanted_layers()
-        if wanted is None:
-            return [[] for _ in self.members]
+        return [[] for _ in self.members] if wanted is None else self._resolved(wanted, images)
+
+    def _resolved(self, wanted: str | list[str], images: Tensor) -> list[list[str]]:
+        require(Offer.FEATURES, self.members, images, type(self).__name__)
         each = [wanted] * len(self.members) if isinstance(wanted, str) else wanted
         if len(each) != len(self.members):
             raise InputError(f"layer lists {len(each)} names for {len(self.members)} surrogates. Give one for each.")
@@ -171,26 +235,3 @@ class Attack(Configured):
             for name, value in self.config()["init_args"].items()
             if defaults.get(name, dataclasses.MISSING) is dataclasses.MISSING or value != plain(defaults[name])
         }
-
-
-def common_classes(models: Sequence[Classifier], images: Tensor) -> int:
-    """The number of classes, which all the models must share."""
-    counts = [model.count_classes(images) for model in models]
-    for model, count in zip(models, counts, strict=True):
-        if count != counts[0]:
-            raise InputError(f"{model.name} has {count} outputs, but {models[0].name} has {counts[0]}.")
-    return counts[0]
-
-
-def _checked_images(images: Tensor) -> Tensor:
-    if not isinstance(images, Tensor) or images.ndim != 4 or images.shape[1] != 3:
-        raise InputError(f"Images must be a tensor of N×3×H×W, not {getattr(images, 'shape', type(images).__name__)}.")
-    if images.dtype not in (torch.float32, torch.float64):
-        raise InputError(f"Images must be float32 or float64 in [0, 1], not {images.dtype}.")
-    low, high = (float(value) for value in images.detach().aminmax()) if len(images) else (0.0, 1.0)
-    if not -_RANGE_SLACK <= low <= high <= 1 + _RANGE_SLACK:
-        raise InputError(
-            f"Images must lie in [0, 1], but these span [{low:.3g}, {high:.3g}]. "
-            "Leave out any normalisation: each model applies its own."
-        )
-    return images

@@ -5,12 +5,12 @@ from copy import copy
 from torch import Tensor
 
 from lit_adv.attacks.base import Attack
-from lit_adv.attacks.settings import setting
+from lit_adv.core.settings import setting
 from lit_adv.engine.estimators import Estimator, Mean
 from lit_adv.engine.job import Job
 from lit_adv.engine.loop import Phase, run
 from lit_adv.engine.objectives import Classification, Objective
-from lit_adv.engine.spaces import L2Ball, Latent, LinfBall, Space
+from lit_adv.engine.spaces import Ball, Latent, LinfBall, Space
 from lit_adv.engine.transforms import Chain, Transform
 from lit_adv.engine.updates import Adam, Momentum, Update
 
@@ -37,14 +37,9 @@ class Composed(Attack):
     def weights(self) -> dict[str, str]:
         return {"vae": self.space.autoencoder.digest} if isinstance(self.space, Latent) else {}
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if isinstance(self.space, Latent):
-            self.default_batch_size, self.bulk = 4, 16
-
     def craft(self, job: Job) -> Tensor:
         space = self.budget()
-        update = Momentum(space.eps / self.steps) if isinstance(space, LinfBall | L2Ball) else Adam(5e-3)
+        update = Momentum(space.eps / self.steps) if isinstance(space, Ball) else Adam(5e-3)
         # Copies, so that no batch's state outlives it.
         objective, estimator = copy(self.objective) or Classification(), copy(self.estimator) or Mean()
         transform = Chain(self.transforms or ())

@@ -4,9 +4,9 @@ import dataclasses
 from typing import Any, ClassVar, dataclass_transform, get_type_hints
 
 from lit_adv.attacks.module import AttackModule
-from lit_adv.attacks.settings import Rule, checked
+from lit_adv.core.settings import Rule, checked
 
-_LOADED_ONCE = ("surrogate", "vae", "folder", "pool")
+_LOADED_ONCE = ("surrogate", "defence", "vae", "folder", "pool")
 
 
 @dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(dataclasses.field,))

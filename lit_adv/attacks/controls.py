@@ -7,18 +7,22 @@ import torch
 from torch import Tensor
 
 from lit_adv.attacks.base import Attack
-from lit_adv.attacks.gradient import PixelAttack
-from lit_adv.attacks.settings import setting
+from lit_adv.attacks.pixel import PixelAttack
+from lit_adv.core.errors import InputError, some
+from lit_adv.core.pixels import from_levels
+from lit_adv.core.settings import setting
 from lit_adv.data.images import decode, find_images, open_image
 from lit_adv.data.layouts import ImageNames
 from lit_adv.data.samples import Sample, files_digest
 from lit_adv.engine.job import Job
-from lit_adv.errors import InputError, some
-from lit_adv.pixels import from_levels
+from lit_adv.models.preprocessing import Preprocessing
+from lit_adv.models.traits import Offer
 
 
 class RandomNoise(PixelAttack):
     """Random signs that fill the budget: what any attack has to beat."""
+
+    needs = Offer.PREDICTIONS
 
     def craft(self, job: Job) -> Tensor:
         signs = job.draws.within(1, *job.images.shape[1:]).sign()
@@ -29,6 +33,8 @@ class Precomputed(Attack):
     """Scores adversarial images that another tool made, as they are."""
 
     folder: str = setting("", "Holds one image per clean image, under the same name and with any suffix.")
+
+    needs = Offer.PREDICTIONS
 
     def check(self) -> None:
         if not self.folder:
@@ -64,4 +70,4 @@ class Precomputed(Attack):
 
     def craft(self, job: Job) -> Tensor:
         images = [decode(sample.read(), sample.file) for sample in self._matches(job.ids, job.images)]
-        return from_levels(torch.stack(images)).to(job.images)
+        return Preprocessing(channels=job.images.shape[1])(from_levels(torch.stack(images)).to(job.images))

@@ -3,8 +3,6 @@
 import os
 import signal
 import threading
-from dataclasses import dataclass, field
-from types import FrameType
 from typing import Any
 
 import torch
@@ -12,56 +10,18 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 from torch.utils.data import DistributedSampler
 
-from lit_adv.data.batch import Batch
+from lit_adv.attacks.outcome import Outcome
+from lit_adv.core.batch import Batch
+from lit_adv.core.errors import InputError, RunError, memory_advice
+from lit_adv.core.signals import exit_on_signal
 from lit_adv.engine.job import Watcher
-from lit_adv.errors import InputError, RunError, memory_advice
 from lit_adv.metrics import SDM, Accuracy, AttackSuccessRate, DeltaAccuracy, TargetedSuccessRate
-from lit_adv.metrics.quality import ssim
 from lit_adv.models.classifier import Classifier
-from lit_adv.models.precision import exact
-from lit_adv.models.surrogate import Cost
-
-
-@dataclass
-class Outcome:
-    """A batch after the attack."""
-
-    ids: list[str]
-    clean: Tensor
-    #: What the search started from, if not the clean images.
-    baseline: Tensor | None
-    images: Tensor
-    labels: Tensor
-    targets: Tensor | None
-    cost: Cost = field(default_factory=Cost)
-    gradient_dtype: torch.dtype = torch.float32
-    #: By model, then by 'clean', 'baseline' or 'adversarial'.
-    predictions: dict[str, dict[str, Tensor]] = field(default_factory=dict)
-    #: SSIM against the clean image, by 'baseline' or 'adversarial'.
-    ssim: dict[str, Tensor] = field(default_factory=dict)
-
-    def predict(self, model: Classifier) -> dict[str, Tensor]:
-        if model.name not in self.predictions:
-            clean = model.predict_clean(self.clean)
-            baseline = clean if self.baseline is None else model.predict(self.baseline)
-            self.predictions[model.name] = {
-                "clean": clean,
-                "baseline": baseline,
-                "adversarial": model.predict(self.images),
-            }
-        return self.predictions[model.name]
-
-    def measure_ssim(self) -> None:
-        with exact(self.clean.device):
-            after = ssim(self.images, self.clean)
-            before = torch.ones_like(after) if self.baseline is None else ssim(self.baseline, self.clean)
-        self.ssim = {"baseline": before, "adversarial": after}
 
 
 class AttackModule(LightningModule):
     members: list[Classifier]
     targeted: bool
-    default_batch_size = 16
 
     def __init__(self) -> None:
         super().__init__()
@@ -78,7 +38,7 @@ class AttackModule(LightningModule):
             }
         )
 
-    def attack(self, batch: Batch) -> Outcome:
+    def attack(self, batch: Batch, seed: int | None = None) -> Outcome:
         raise NotImplementedError
 
     def setup(self, stage: str) -> None:
@@ -94,7 +54,7 @@ class AttackModule(LightningModule):
             signal.signal(signal.SIGTERM, exit_on_signal)
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Batch:
-        """Accept (images, labels[, targets]) too, and drop the rows that a distributed sampler adds as padding."""
+        """Accept (images, labels[, target classes]) too, and drop the rows that a distributed sampler pads with."""
         if not isinstance(batch, Batch):
             parts = [batch] if isinstance(batch, Tensor) else batch
             batch = Batch.of(*parts, first=self._seen)  # type: ignore[misc]
@@ -116,11 +76,11 @@ class AttackModule(LightningModule):
         with memory_advice():
             outcome.measure_ssim()
             for member in self.members:
-                self.count(outcome.predict(member), outcome.ssim, outcome.labels, outcome.targets)
+                self.count(outcome.predict(member), outcome.ssim, outcome.labels, outcome.target_classes)
         return {"outcome": outcome}
 
     def count(
-        self, predicted: dict[str, Tensor], ssim: dict[str, Tensor], labels: Tensor, targets: Tensor | None
+        self, predicted: dict[str, Tensor], ssim: dict[str, Tensor], labels: Tensor, target_classes: Tensor | None
     ) -> None:
         """Add one member's predictions to the white-box metrics, which pool an ensemble's members."""
         metrics: Any = self.white_box
@@ -130,8 +90,8 @@ class AttackModule(LightningModule):
         metrics.success_rate.update(clean, adversarial, labels)
         metrics.delta_accuracy.update(baseline, adversarial, labels)
         metrics.sdm.update(baseline, adversarial, labels, ssim["adversarial"], ssim["baseline"])
-        if targets is not None:
-            metrics.targeted_success_rate.update(clean, adversarial, labels, targets)
+        if target_classes is not None:
+            metrics.targeted_success_rate.update(clean, adversarial, labels, target_classes)
 
     def on_test_epoch_end(self) -> None:
         # A rank without images still takes part in every sum.
@@ -154,7 +114,3 @@ def check_precision(trainer: Trainer) -> None:
             f"--trainer.precision {trainer.precision} would change the images and the scores. "
             "Leave it at 32, and use --model.precision for the gradient passes."
         )
-
-
-def exit_on_signal(number: int, _: FrameType | None) -> None:
-    raise SystemExit(128 + number)

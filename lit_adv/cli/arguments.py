@@ -9,25 +9,16 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from jsonargparse import get_loader, set_loader
-from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 import lit_adv
 from lit_adv.attacks.base import Attack
-from lit_adv.attacks.module import check_precision
-from lit_adv.attacks.settings import class_path, number
-from lit_adv.errors import InputError, first_line, suggest
+from lit_adv.core.errors import InputError, first_line, suggest
+from lit_adv.core.settings import class_path, number
 from lit_adv.evaluation.callback import Evaluation
-from lit_adv.reporting.board import Board
-from lit_adv.reporting.progress import ImageProgress
 
-TRAINER_DEFAULTS: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
-if torch.backends.mps.is_available():
-    # Lightning would choose Apple's GPU, which lacks operations that the attacks use.
-    TRAINER_DEFAULTS["accelerator"] = "cpu"
 ATTACKS = {
     name: kind
     for name in lit_adv.__all__
@@ -51,17 +42,6 @@ set_loader("yaml with fractions", lambda text: with_fractions(get_loader("yaml")
 
 def add_evaluation(parser: Any) -> None:
     parser.add_class_arguments(Evaluation, "eval", skip={"out"}, instantiate=False)
-
-
-def attach(trainer: Trainer, evaluation: Evaluation, title: str) -> None:
-    """Give a Trainer the run's callbacks, with our progress bar in the place of Lightning's."""
-    check_precision(trainer)
-    if getattr(trainer.strategy, "_start_method", "popen") != "popen":
-        raise InputError("Spawned or forked ranks cannot return their results. Use --trainer.strategy ddp.")
-    callbacks: list[Any] = trainer.callbacks  # type: ignore[attr-defined]
-    if bar := trainer.progress_bar_callback:
-        callbacks[callbacks.index(bar)] = ImageProgress(title)
-    callbacks += [evaluation, Board(evaluation)]
 
 
 def presets() -> dict[str, Path]:

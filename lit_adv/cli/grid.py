@@ -14,9 +14,9 @@ from typing import Any, get_args
 import yaml
 
 from lit_adv.attacks.base import Attack
-from lit_adv.attacks.settings import class_path
 from lit_adv.cli.arguments import attack_class, with_fractions
-from lit_adv.errors import InputError, suggest
+from lit_adv.core.errors import InputError, suggest
+from lit_adv.core.settings import class_path
 from lit_adv.reporting.runs import value_text
 from lit_adv.reporting.transfer import Metric
 

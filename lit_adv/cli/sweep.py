@@ -13,17 +13,16 @@ from lit_adv.attacks.base import Attack
 from lit_adv.cli import grid
 from lit_adv.cli.arguments import (
     PARSER_OPTIONS,
-    TRAINER_DEFAULTS,
     add_evaluation,
-    attach,
     file_or_preset,
     plain_errors,
     presets,
     spelled_out,
     with_fractions,
 )
+from lit_adv.cli.trainer import TRAINER_DEFAULTS, attach
+from lit_adv.core.errors import InputError, RunError, first_line
 from lit_adv.data.module import ImageNetSubset
-from lit_adv.errors import InputError, RunError, first_line
 from lit_adv.evaluation.callback import Evaluation
 from lit_adv.models.sharing import shared_models
 from lit_adv.reporting.report import write_report

@@ -10,7 +10,8 @@ import yaml
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lit_adv.attacks.base import Attack
-from lit_adv.cli.arguments import PARSER_OPTIONS, TRAINER_DEFAULTS, add_evaluation, attach, plain_errors, spelled_out
+from lit_adv.cli.arguments import PARSER_OPTIONS, add_evaluation, plain_errors, spelled_out
+from lit_adv.cli.trainer import TRAINER_DEFAULTS, attach
 from lit_adv.data.module import ImageNetSubset
 from lit_adv.evaluation.callback import Evaluation
 from lit_adv.models.sharing import shared_models

@@ -5,10 +5,10 @@ from functools import cache
 
 from timm.data import ImageNetInfo
 
-from lit_adv.data.batch import UNKNOWN
+from lit_adv.core.batch import UNKNOWN
+from lit_adv.core.errors import InputError, some
 from lit_adv.data.label_file import Label
 from lit_adv.data.layouts import PREDICTED, Catalog
-from lit_adv.errors import InputError, some
 
 
 @cache

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from lit_adv.data.batch import UNKNOWN, Batch
+from lit_adv.core.batch import UNKNOWN, Batch
+from lit_adv.core.errors import InputError
+from lit_adv.core.pixels import from_levels
 from lit_adv.data.classes import Classes
 from lit_adv.data.images import Resize, decode
 from lit_adv.data.samples import Sample
-from lit_adv.errors import InputError
-from lit_adv.pixels import from_levels
 
 
 class SampleSet(Dataset[tuple[int, Tensor | str]]):
@@ -25,13 +25,13 @@ class SampleSet(Dataset[tuple[int, Tensor | str]]):
         self.labels = classes.indices([sample.label for sample in samples], files)
 
     @cached_property
-    def targets(self) -> list[int]:
+    def target_classes(self) -> list[int]:
         """The label file's target classes. Only a targeted attack needs them to be valid."""
-        targets = self.classes.indices([s.target for s in self.samples], [s.file for s in self.samples])
-        for sample, label, target in zip(self.samples, self.labels, targets, strict=True):
+        target_classes = self.classes.indices([s.target for s in self.samples], [s.file for s in self.samples])
+        for sample, label, target in zip(self.samples, self.labels, target_classes, strict=True):
             if target == label != UNKNOWN:
                 raise InputError(f"The target class of {sample.file} is its own label.")
-        return targets
+        return target_classes
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -49,7 +49,7 @@ class SampleSet(Dataset[tuple[int, Tensor | str]]):
         return Batch(
             images=from_levels(torch.stack([blank if isinstance(image, str) else image for _, image in items])),
             labels=torch.tensor([self.labels[index] for index, _ in items]),
-            targets=torch.tensor([self.targets[index] if targeted else UNKNOWN for index, _ in items]),
+            target_classes=torch.tensor([self.target_classes[index] if targeted else UNKNOWN for index, _ in items]),
             ids=[self.samples[index].id for index, _ in items],
             unreadable={self.samples[index].id: image for index, image in items if isinstance(image, str)},
         )

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lit_adv.errors import InputError, first_line
+from lit_adv.core.errors import InputError, first_line
 
 PHOTOS = Path(__file__).parent / "photos"
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}

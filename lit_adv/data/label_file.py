@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from lit_adv.errors import InputError
+from lit_adv.core.errors import InputError
 
 MAX_BYTES = 128 * 2**20
 WNID = re.compile(r"(?<![A-Za-z0-9])n\d{8}(?![A-Za-z0-9])")

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from lit_adv.core.errors import InputError, some
 from lit_adv.data.images import SUFFIXES, find_images, is_stray, name_key
 from lit_adv.data.label_file import WNID, Label, LabelFile, NotALabelFile, read_label_file
 from lit_adv.data.samples import Sample, assign_ids, without_suffix
-from lit_adv.errors import InputError, some
 
 #: The value of `labels` that ignores any labels on disk.
 PREDICTED = "predicted"

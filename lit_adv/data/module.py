@@ -10,15 +10,16 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler
 
+from lit_adv.attacks.label_check import check_dataset
+from lit_adv.core.errors import InputError
 from lit_adv.data.classes import Classes
 from lit_adv.data.dataset import SampleSet
 from lit_adv.data.images import PHOTOS, Resize
-from lit_adv.data.label_check import check_dataset
 from lit_adv.data.layouts import PREDICTED, Catalog, discover
 from lit_adv.data.samples import Sample, balanced_subset
-from lit_adv.errors import InputError
 from lit_adv.metrics.quality import SSIM_WINDOW
 from lit_adv.models.classifier import Classifier
+from lit_adv.models.identity import digest
 
 MAX_SIZE = 4096
 
@@ -97,7 +98,7 @@ class ImageNetSubset(LightningDataModule):
 
     def fitted_to(self, model: Classifier | None, device: torch.device) -> SampleSet:
         """The images at a surrogate's size, with labels that index its outputs and have been checked against it."""
-        key = model.digest if model else None
+        key = digest(model) if model else None
         if key not in self._fitted:
             size = self.size or ((model.size or self._own_size()) if model else 224)
             outputs = model.count_classes(torch.full((1, 3, size, size), 0.5, device=device)) if model else None

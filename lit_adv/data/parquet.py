@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lit_adv.core.errors import InputError, first_line
 from lit_adv.data.images import is_stray, name_key
 from lit_adv.data.samples import Sample
-from lit_adv.errors import InputError, first_line
 
 
 def parquet_samples(files: list[Path]) -> Iterator[Sample]:

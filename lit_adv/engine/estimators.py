@@ -8,10 +8,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from lit_adv.engine.draws import Draws
-from lit_adv.engine.per_image import unit_mean
-from lit_adv.errors import InputError
-from lit_adv.gaussian import gaussian
+from lit_adv.core.draws import Draws
+from lit_adv.core.errors import InputError
+from lit_adv.core.gaussian import gaussian
+from lit_adv.core.per_image import unit_mean
 
 #: The objective's gradient at some images, through the view that is drawn for a numbered copy.
 Gradient = Callable[[Tensor, int], Tensor]
@@ -64,9 +64,10 @@ class VarianceTuning(Neighbourhood):
         self.gap = torch.zeros_like(images)
 
     def __call__(self, gradient: Gradient, images: Tensor, draws: Draws) -> Tensor:
-        own, previous = gradient(images, self.copies), self.gap
-        self.gap = super().__call__(gradient, images, draws) - own
-        return own + previous
+        own = gradient(images, self.copies)
+        tuned = own + self.gap
+        self.gap.copy_(super().__call__(gradient, images, draws) - own)
+        return tuned
 
 
 class NormPenalty(Neighbourhood):

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lit_adv.engine.draws import Draws
+from lit_adv.core.draws import Draws
+from lit_adv.core.per_image import broadcast, total, unit_l2
 from lit_adv.engine.job import Job
 from lit_adv.engine.objectives import Loss, Objective, View, class_loss
-from lit_adv.engine.per_image import spread, total, unit_length
 
 
 def _inverse_root(features: Tensor) -> Tensor:
@@ -34,7 +34,7 @@ class _RootDistance(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (slope,) = ctx.saved_tensors
-        return slope * spread(gradient, slope), None
+        return slope * broadcast(gradient, slope), None
 
 
 class FeatureDistance(Objective):
@@ -78,7 +78,7 @@ class WeightedFeatures(Objective):
                 logits, features = job.surrogate.both(probe, lambda _, feature: feature.requires_grad_())
                 found = torch.autograd.grad(class_loss(logits, job, "logit").sum(), features)
             sums = [held + new for held, new in zip(sums, found, strict=True)] if sums else list(found)
-        self.weights = [unit_length(weight) for weight in sums]
+        self.weights = [unit_l2(weight) for weight in sums]
 
     def __call__(self, images: Tensor, view: View, draws: Draws) -> Tensor:
         pairs = zip(self.weights, self.job.surrogate.features(view(images)), strict=True)
@@ -112,7 +112,7 @@ class FittedImportance(WeightedFeatures):
             with torch.enable_grad():
                 point = point.detach().requires_grad_()
                 (gradient,) = torch.autograd.grad(class_loss(job.surrogate.logits(point), job, self.loss).sum(), point)
-            point = job.images + self.distance * unit_length(gradient)
+            point = job.images + self.distance * unit_l2(gradient)
             yield point
 
 

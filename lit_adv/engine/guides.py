@@ -5,10 +5,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from lit_adv.engine.draws import Draws
+from lit_adv.core.draws import Draws
+from lit_adv.core.per_image import broadcast, l2_norm, safe_divisor, total, unit_l2
 from lit_adv.engine.job import Job
 from lit_adv.engine.objectives import Loss, Objective, View, class_loss
-from lit_adv.engine.per_image import length, nonzero, spread, total, unit_length
 
 Form = Literal["cosine", "projection"]
 
@@ -22,8 +22,8 @@ def agreement(shift: Tensor, guide: Tensor, form: Form, gamma: float, unmoved: T
     projection = total(shift * guide)
     if form == "projection":
         return projection
-    moved, reach = length(shift), nonzero(length(guide))
-    return torch.where(unmoved, projection, projection / nonzero(moved) + gamma * moved) / reach
+    moved, reach = l2_norm(shift), safe_divisor(l2_norm(guide))
+    return torch.where(unmoved, projection, projection / safe_divisor(moved) + gamma * moved) / reach
 
 
 class GuidedShift(Objective):
@@ -48,14 +48,15 @@ class GuidedShift(Objective):
 
     def advance(self, images: Tensor) -> None:
         if self.beta < 1:
-            self.guides = [now.lerp(guide, self.beta) for now, guide in zip(self.latest, self.guides, strict=True)]
+            for now, guide in zip(self.latest, self.guides, strict=True):
+                torch.lerp(now, guide, self.beta, out=guide)
 
 
 class AlignedShift(Objective):
     """Our variant of Eq. 4: the clean image and a guide image go through the step's own transform too."""
 
     def __init__(self, guide: Tensor, gamma: float = 0.8, beta: float = 0.8) -> None:
-        self.guide = guide
+        self.guide = guide.clone()
         self.gamma = gamma
         self.beta = beta
 
@@ -67,11 +68,11 @@ class AlignedShift(Objective):
         return torch.stack([agreement(*pair, "cosine", self.gamma, unmoved) for pair in pairs]).mean(0)
 
     def advance(self, images: Tensor) -> None:
-        self.guide = images.lerp(self.guide, self.beta)
+        torch.lerp(images, self.guide, self.beta, out=self.guide)
 
 
 class Regression(Objective):
-    """ILA++'s baseline loss, which also regresses the iterates' losses on their unit-length feature shifts."""
+    """ILA++'s first-phase loss, which also regresses the iterates' losses on their unit-length feature shifts."""
 
     def __init__(self, clean: list[Tensor], loss: Loss = "ce", ridge: float | None = None) -> None:
         self.clean = clean
@@ -90,16 +91,16 @@ class Regression(Objective):
         loss = class_loss(logits, self.job, self.loss)
         if self.floor is None:
             # The clean image is no row. Other losses than the paper's can be negative, so they count from here.
-            self.floor = loss.detach() * (self.loss != "ce" or self.job.targets is not None)
+            self.floor = loss.detach() * (self.loss != "ce" or self.job.target_classes is not None)
         else:
             self._record([feature.detach() for feature in features], loss.detach() - self.floor)
         return loss
 
     def _record(self, features: list[Tensor], gain: Tensor) -> None:
         self.latest = shifts(features, self.clean)
-        row = [unit_length(shift) for shift in self.latest]
+        row = [unit_l2(shift) for shift in self.latest]
         if self.ridge is None:
-            self.sums = [held + unit * spread(gain, unit) for held, unit in zip(self.sums, row, strict=True)]
+            self.sums = [held + unit * broadcast(gain, unit) for held, unit in zip(self.sums, row, strict=True)]
         else:
             self.rows.append(row)
             self.gains.append(gain)
@@ -109,7 +110,7 @@ class Regression(Objective):
         self(last, lambda images: images, self.job.draws)
         directions = self.sums if self.ridge is None else [self._solve(rows) for rows in zip(*self.rows, strict=True)]
         return [
-            unit_length(direction) * spread(length(shift), shift)
+            unit_l2(direction) * broadcast(l2_norm(shift), shift)
             for direction, shift in zip(directions, self.latest, strict=True)
         ]
 

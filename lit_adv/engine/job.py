@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
-from lit_adv.engine.draws import Draws
+from lit_adv.core.draws import Draws
 from lit_adv.models.surrogate import Surrogate
 
 
@@ -15,34 +16,44 @@ class Job:
 
     images: Tensor
     labels: Tensor
-    targets: Tensor | None
+    target_classes: Tensor | None
     ids: Sequence[str]
     draws: Draws
     surrogate: Surrogate
     watchers: Sequence["Watcher"] = ()
     steps_done: int = 0
-    #: What the search starts from, where that is not the clean image: a VAE's reconstruction.
-    baseline: Tensor | None = None
+    #: What the search starts from, where that is not the clean image.
+    reconstruction: Tensor | None = None
+    #: Which images have had no gradient in any step so far. None before the first phase.
+    stalled: Tensor | None = None
 
     @property
     def classes(self) -> Tensor:
         """The class that the losses are about: the target if there is one, otherwise the label."""
-        return self.labels if self.targets is None else self.targets
+        return self.labels if self.target_classes is None else self.target_classes
 
     @property
-    def away(self) -> int:
+    def loss_sign(self) -> int:
         """1 if the attack moves away from `classes`, -1 if towards them."""
-        return 1 if self.targets is None else -1
+        return 1 if self.target_classes is None else -1
 
-    def part(self, rows: slice) -> "Job":
+    def part(self, rows: slice | Tensor) -> "Job":
+        """A new job on some of the images: a slice, a mask or indices."""
+        numbers = range(len(self.ids))[rows] if isinstance(rows, slice) else _indices(rows)
         return replace(
             self,
             images=self.images[rows],
             labels=self.labels[rows],
-            targets=None if self.targets is None else self.targets[rows],
-            ids=self.ids[rows],
+            target_classes=None if self.target_classes is None else self.target_classes[rows],
+            ids=[self.ids[number] for number in numbers],
             draws=Draws(self.draws.keys[rows]),
+            reconstruction=None,
+            stalled=None,
         )
+
+
+def _indices(rows: Tensor) -> list[int]:
+    return (rows.nonzero()[:, 0] if rows.dtype == torch.bool else rows).tolist()
 
 
 @dataclass

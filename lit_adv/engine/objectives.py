@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lit_adv.engine.draws import Draws
+from lit_adv.core.draws import Draws
+from lit_adv.core.pixels import straight_through
 from lit_adv.engine.job import Job
 from lit_adv.engine.transforms import Transform
 from lit_adv.models.shaping import Shaping
@@ -15,6 +16,8 @@ from lit_adv.models.shaping import Shaping
 Loss = Literal["ce", "logit"]
 #: The step's transform. It treats every batch that it is given within one pass alike.
 View = Callable[[Tensor], Tensor]
+# A probability of 10⁻⁶, near which the usual form in fp32 is mostly rounding.
+_LOWEST_ODDS = -13.8
 
 
 class Objective:
@@ -35,8 +38,20 @@ class Objective:
 def class_loss(logits: Tensor, job: Job, loss: Loss) -> Tensor:
     """High when the label is unlikely or, in a targeted attack, when the target is likely."""
     if loss == "logit":
-        return -job.away * logits.gather(1, job.classes[:, None])[:, 0]
-    return job.away * F.cross_entropy(logits, job.classes, reduction="none")
+        return -job.loss_sign * logits.gather(1, job.classes[:, None])[:, 0]
+    return job.loss_sign * cross_entropy(logits, job.classes)
+
+
+def cross_entropy(logits: Tensor, classes: Tensor) -> Tensor:
+    """Cross-entropy whose gradient keeps its direction however sure the model is.
+
+    It is softplus(m) of the log-odds m against the class, so its gradient is sigmoid(m) times m's. Below the floor,
+    that factor would round to nothing. Above it, averaged copies keep their relative weights.
+    """
+    own = classes[:, None]
+    odds = logits.scatter(1, own, -torch.inf).logsumexp(1) - logits.gather(1, own)[:, 0]
+    floored = odds.detach().clamp(min=_LOWEST_ODDS)
+    return straight_through(F.softplus(floored), floored.sigmoid() * odds)
 
 
 class Classification(Objective):

@@ -4,9 +4,9 @@ from functools import partial
 
 from torch import Tensor
 
-from lit_adv.engine.draws import Draws
+from lit_adv.core.draws import Draws
+from lit_adv.core.per_image import broadcast, l2_norm, unit_l2
 from lit_adv.engine.objectives import Objective, View, class_loss
-from lit_adv.engine.per_image import length, spread, unit_length
 from lit_adv.models.shaping import Shaping
 
 
@@ -24,13 +24,15 @@ class PushedLogit(Objective):
 
     def __call__(self, images: Tensor, view: View, draws: Draws) -> Tensor:
         surrogate, shaping = self.job.surrogate, self.shaping or Shaping()
-        clean = surrogate.features(view(self.job.images), shaping) if any(surrogate.layers) else []
+        if not any(surrogate.layers):
+            return class_loss(surrogate.logits(view(images), shaping), self.job, "logit")
+        clean = surrogate.features(view(self.job.images), shaping)
 
         def edit(tap: int, features: Tensor) -> Tensor:
-            features.register_hook(partial(self._pushed, unit_length(features.detach() - clean[tap])))
+            features.register_hook(partial(self._pushed, unit_l2(features.detach() - clean[tap])))
             return features
 
         return class_loss(surrogate.both(view(images), edit, shaping)[0], self.job, "logit")
 
     def _pushed(self, direction: Tensor, gradient: Tensor) -> Tensor:
-        return gradient.addcmul(direction, spread(length(gradient), direction), value=self.push)
+        return gradient.addcmul(direction, broadcast(l2_norm(gradient), direction), value=self.push)

@@ -3,17 +3,22 @@
 import torch
 from torch import Tensor
 
-from lit_adv.engine.per_image import unit_mean
+from lit_adv.core.per_image import unit_mean
 from lit_adv.engine.spaces import Space
 
 
 class Update:
+    """Its state lives in tensors that `start` makes and each step changes in place."""
+
     def start(self, variable: Tensor) -> None:
         """Forget the previous batch."""
 
     def look_ahead(self, variable: Tensor) -> Tensor:
         """Where the gradient is taken."""
         return variable
+
+    def observe(self, loss: Tensor) -> None:
+        """Take note of each image's loss at this step, before the move."""
 
     def __call__(self, variable: Tensor, gradient: Tensor, space: Space) -> Tensor:
         raise NotImplementedError
@@ -35,7 +40,7 @@ class Momentum(Update):
         return variable + self.reach * self.momentum * self.velocity if self.nesterov else variable
 
     def __call__(self, variable: Tensor, gradient: Tensor, space: Space) -> Tensor:
-        self.velocity = unit_mean(gradient).add_(self.velocity, alpha=self.momentum)
+        torch.add(unit_mean(gradient), self.velocity, alpha=self.momentum, out=self.velocity)
         self.reach = space.per_element(self.step_size, variable)
         return variable.add(space.steepest(self.velocity), alpha=self.step_size)
 

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lit_adv.engine.draws import Draws
+from lit_adv.core.draws import Draws
+from lit_adv.core.errors import InputError
+from lit_adv.core.gaussian import gaussian
+from lit_adv.core.per_image import broadcast, l2_norm, safe_divisor, total, unit_l2
 from lit_adv.engine.job import Job
-from lit_adv.engine.per_image import length, nonzero, spread, total, unit_length
-from lit_adv.engine.spaces import PullBack, Space, largest_fitting
-from lit_adv.errors import InputError
-from lit_adv.gaussian import gaussian
+from lit_adv.engine.spaces import Latent, PullBack, Space, largest_fitting
 from lit_adv.metrics.quality import SSIM_WINDOW, psnr, ssim
 from lit_adv.models.autoencoder import Autoencoder
-from lit_adv.models.precision import exact
+from lit_adv.models.precision import full_precision
 
 # SSIM and PSNR are means, so alone they let one spot take the budget and lose its content.
 #: The largest change of a pixel, and the RMS change that a neighbourhood is held to, over the RMS that PSNR allows.
@@ -47,23 +47,25 @@ class VisualBudget(Space):
             similarity = ssim(images, self.clean)
             (slope,) = torch.autograd.grad(similarity.sum(), images)
         lacking = (self.min_ssim - similarity.detach()).relu()
-        shift = variable - self.clean + slope * spread(lacking / nonzero(total(slope.square())), slope)
+        shift = variable - self.clean + slope * broadcast(lacking / safe_divisor(total(slope.square())), slope)
         shift *= (LOCAL * self.rms / _local_rms(shift)).clamp(max=1)
         radius = self.rms * math.sqrt(shift[0].numel())
-        shift *= spread((radius / nonzero(length(shift))).clamp(max=1), shift)
+        shift *= broadcast((radius / safe_divisor(l2_norm(shift))).clamp(max=1), shift)
         return (self.clean + shift.clamp(-PEAK * self.rms, PEAK * self.rms)).clamp(0, 1)
 
-    def settle(self, images: Tensor, clean: Tensor) -> Tensor:
+    def round_inside(self, images: Tensor, clean: Tensor) -> Tensor:
         def fits(rounded: Tensor) -> Tensor:
             similar = ssim(rounded, clean) >= self.min_ssim + _MARGIN
             return similar & (psnr(rounded, clean) >= self.min_psnr * (1 + _MARGIN))
 
-        with exact(clean.device):
+        with full_precision(clean.device):
             return largest_fitting(images, clean, fits, halvings=7)
 
 
 class LatentResidual(Space):
     """A VAE's latent z, as the image x + D(z) − D(z₀), which is free of the reconstruction's damage."""
+
+    activation_scale = Latent.activation_scale
 
     def __init__(self, budget: VisualBudget, autoencoder: Autoencoder) -> None:
         self.budget = budget
@@ -77,15 +79,15 @@ class LatentResidual(Space):
         return self.origin
 
     def _decode(self, latent: Tensor, dtype: torch.dtype) -> Tensor:
-        return self.autoencoder.decode(latent, self.clean.shape[-2:], dtype)
+        return self.autoencoder.decode(latent, self.clean.shape[1:], dtype)
 
     def render(self, variable: Tensor) -> tuple[Tensor, PullBack]:
         with torch.enable_grad():
             latent = variable.detach().requires_grad_()
             residual = self._decode(latent, self.dtype) - self.reconstruction
         images = self.budget.project(self.clean + residual.detach())
-        wanted = length(residual.detach())
-        self.granted = torch.where(wanted == 0, 1, length(images - self.clean) / nonzero(wanted))
+        wanted = l2_norm(residual.detach())
+        self.granted = torch.where(wanted == 0, 1, l2_norm(images - self.clean) / safe_divisor(wanted))
         return images, lambda gradient: torch.autograd.grad(residual, latent, gradient)[0]
 
     def images(self, variable: Tensor) -> Tensor:
@@ -97,14 +99,14 @@ class LatentResidual(Space):
 
     def project(self, variable: Tensor) -> Tensor:
         """Shrink the latent's shift as the budget last shrank the image's."""
-        return self.origin.lerp(variable, spread(self.granted, variable))
+        return self.origin.lerp(variable, broadcast(self.granted, variable))
 
-    def settle(self, images: Tensor, clean: Tensor) -> Tensor:
-        return self.budget.settle(images, clean)
+    def round_inside(self, images: Tensor, clean: Tensor) -> Tensor:
+        return self.budget.round_inside(images, clean)
 
 
 def _unit_rms(values: Tensor) -> Tensor:
-    return unit_length(values) * math.sqrt(values[0].numel())
+    return unit_l2(values) * math.sqrt(values[0].numel())
 
 
 def _local_rms(shift: Tensor) -> Tensor:

@@ -10,26 +10,28 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from torch import nn
 
-from lit_adv.attacks.base import Attack, common_classes
-from lit_adv.attacks.module import Outcome
-from lit_adv.attacks.settings import plain
-from lit_adv.data.batch import Batch
+from lit_adv.attacks.base import Attack
+from lit_adv.attacks.outcome import Outcome
+from lit_adv.attacks.task import bind
+from lit_adv.core.batch import Batch
+from lit_adv.core.errors import InputError, memory_advice
+from lit_adv.core.pixels import to_levels
+from lit_adv.core.settings import plain
 from lit_adv.data.images import RUN_MARKER
 from lit_adv.data.module import ImageNetSubset
 from lit_adv.engine.job import Step
-from lit_adv.errors import InputError, memory_advice
 from lit_adv.evaluation import ranks, run
-from lit_adv.evaluation.filters import load_filter
-from lit_adv.evaluation.folder import RESULTS, RunFolder
-from lit_adv.evaluation.manifest import Manifest
 from lit_adv.evaluation.resume import Resumer
 from lit_adv.evaluation.scoring import Scorer, new_records
 from lit_adv.evaluation.summary import Results
-from lit_adv.evaluation.writer import Writer
 from lit_adv.metrics.quality import ssim
 from lit_adv.models.classifier import Classifier
+from lit_adv.models.filters import load_filter
+from lit_adv.models.identity import digest
 from lit_adv.models.loading import Model, load_classifier, numbered_names
-from lit_adv.pixels import to_levels
+from lit_adv.runs.folder import RESULTS, RunFolder
+from lit_adv.runs.manifest import Manifest
+from lit_adv.runs.writer import Writer
 
 #: How many of the first clean images a run keeps, for pictures.
 PREVIEWS = 8
@@ -82,8 +84,8 @@ class Evaluation(Callback):
         return [load_classifier(target) for target in self._given_targets]
 
     def _scorer(self, attack: Attack) -> Scorer:
-        members = {(member.name, member.digest) for member in attack.members}
-        others = [target for target in self.targets if (target.name, target.digest) not in members]
+        members = {(member.name, digest(member)) for member in attack.members}
+        others = [target for target in self.targets if (target.name, digest(target)) not in members]
         return Scorer(numbered_names(attack.members + others), self.corruptions, self.defences, self.feature_shifts)
 
     def check(self, attack: Attack, data: ImageNetSubset, device: torch.device) -> Manifest:
@@ -92,12 +94,11 @@ class Evaluation(Callback):
             raise InputError("Evaluation needs an ImageNetSubset: pass one to Trainer.test as datamodule.")
         if data.root and data.root.resolve() == self.folder.path.resolve():
             raise InputError("--out is the same folder as --data.root, where outputs would be taken for inputs.")
-        if any(not 0 <= step <= getattr(attack, "steps", 1) for step in self.snapshots):
-            raise InputError(f"--eval.snapshots must lie within the attack's {getattr(attack, 'steps', 1)} steps.")
+        if any(not 0 <= step <= attack.planned_steps for step in self.snapshots):
+            raise InputError(f"--eval.snapshots must lie within the attack's {attack.planned_steps} steps.")
         with memory_advice():
-            scorer, dataset = self._scorer(attack), data.fitted_to(attack.members[0], device)
-            probe = torch.full((1, 3, dataset.size, dataset.size), 0.5, device=device)
-            common_classes(scorer.models, probe)
+            task = bind(attack, data, self.targets, device)
+            scorer, dataset, probe = self._scorer(attack), task.dataset, task.probe
             attack.check_inputs([sample.id for sample in dataset.samples], probe)
         manifest = run.describe(attack, probe, data, dataset, scorer)
         return manifest | {"label": self.label, "snapshots": self.snapshots, "feature_shifts": self.feature_shifts}
@@ -165,7 +166,7 @@ class Evaluation(Callback):
             listener(outcome)
         # The previews are the first samples, so they lead whichever batches they are in.
         previews = outcome.clean[: len(self._previews.intersection(outcome.ids))]
-        images = {"images": outcome.images, "baseline": outcome.baseline, "clean": previews}
+        images = {"images": outcome.images, "baseline": outcome.reconstruction, "clean": previews}
         (self.folder.path / RESULTS).unlink(missing_ok=True)
         self._writer.save(records, {kind: to_levels(each).cpu() for kind, each in images.items() if each is not None})
 

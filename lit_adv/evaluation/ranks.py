@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch.distributed as dist
 
-from lit_adv.errors import InputError, RunError, first_line
+from lit_adv.core.errors import InputError, RunError, first_line
 
 
 def share(error: BaseException | None) -> Exception | None:

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from lit_adv.attacks.base import Attack
-from lit_adv.attacks.module import Outcome
-from lit_adv.data.batch import Batch
+from lit_adv.attacks.outcome import Outcome
+from lit_adv.core.batch import Batch
+from lit_adv.core.errors import memory_advice
+from lit_adv.core.pixels import from_levels
 from lit_adv.data.images import decode
-from lit_adv.errors import memory_advice
-from lit_adv.evaluation.folder import Record, RunFolder
 from lit_adv.evaluation.scoring import Scorer
-from lit_adv.evaluation.writer import Writer
-from lit_adv.pixels import from_levels
+from lit_adv.runs.folder import Record, RunFolder
+from lit_adv.runs.writer import Writer
 
 
 class Resumer:
@@ -43,13 +43,13 @@ class Resumer:
             return torch.tensor([read(record) for record in records], device=batch.images.device)
 
         labels = column(lambda record: record["label"])
-        targets = column(lambda record: record["target"]) if attack.targeted else None
+        target_classes = column(lambda record: record["target"]) if attack.targeted else None
         if any(map(self.scorer.lacks, records)):
             images = {
                 kind: from_levels(torch.stack([decode(each[kind], kind) for each in files])).to(batch.images)
                 for kind in files[0]
             }
-            outcome = Outcome(batch.ids, batch.images, images.get("baseline"), images["images"], labels, targets)
+            outcome = Outcome(batch.ids, batch.images, images.get("baseline"), images["images"], labels, target_classes)
             with memory_advice():
                 self.scorer.fill(records, outcome)
             self.writer.save(records, {})
@@ -62,4 +62,4 @@ class Resumer:
             predicted = {
                 key: labels.new_tensor([row[key] for row in rows]) for key in ("clean", "baseline", "adversarial")
             }
-            attack.count(predicted, similarity, labels, targets)
+            attack.count(predicted, similarity, labels, target_classes)

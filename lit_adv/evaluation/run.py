@@ -7,24 +7,29 @@ import yaml
 from torch import Tensor
 
 from lit_adv.attacks.base import Attack
-from lit_adv.data.batch import UNKNOWN
+from lit_adv.core.batch import UNKNOWN
+from lit_adv.core.errors import InputError, RunError, some
 from lit_adv.data.dataset import SampleSet
 from lit_adv.data.images import RUN_MARKER
 from lit_adv.data.module import ImageNetSubset
-from lit_adv.errors import InputError, RunError, some
-from lit_adv.evaluation.folder import FORMAT, RESULTS, Record, RunFolder
-from lit_adv.evaluation.manifest import Manifest, differences, merged
 from lit_adv.evaluation.scoring import Scorer
-from lit_adv.evaluation.spreadsheet import csv_lines, sample_rows
 from lit_adv.evaluation.summary import Results, summarise
+from lit_adv.models import identity
+from lit_adv.runs.folder import FORMAT, RESULTS, Record, RunFolder
+from lit_adv.runs.manifest import Manifest, differences, merged
+from lit_adv.runs.spreadsheet import csv_lines, sample_rows
 
 
 def describe(attack: Attack, probe: Tensor, data: ImageNetSubset, dataset: SampleSet, scorer: Scorer) -> Manifest:
     layers = attack.layers(probe)
-    config, signatures = attack.config(), {member.signature for member in attack.members}
-    targets = dataset.targets if attack.targeted else [UNKNOWN] * len(dataset)
+    config, signatures = attack.config(), {identity.signature(member) for member in attack.members}
+    targets = dataset.target_classes if attack.targeted else [UNKNOWN] * len(dataset)
     inputs = zip(dataset.samples, data.inspected, dataset.labels, targets, strict=True)
-    own_filters = {each.name: each.digest for each in (*scorer.corruptions, *scorer.defences) if each.digest}
+    own_filters = {
+        each.name: identity.weights_digest(each.network, repr(each.network))
+        for each in (*scorer.corruptions, *scorer.defences)
+        if each.network
+    }
     return {
         "format": FORMAT,
         "attack": {
@@ -33,16 +38,17 @@ def describe(attack: Attack, probe: Tensor, data: ImageNetSubset, dataset: Sampl
             "class_path": config["class_path"],
             "surrogates": [member.name for member in attack.members],
             "layers": layers,
-            "depth": attack.members[0].survey(probe).depth(layers[0]),
-            "steps": getattr(attack, "steps", 1),
+            "depth": attack.members[0].anatomy(probe).depth(layers[0]) if layers[0] else 1.0,
+            "steps": attack.planned_steps,
             "settings": config["init_args"],
             "changed": list(attack.changed_settings()),
             "weights": attack.weights(),
         },
         "framing": {"size": dataset.size, "resize": data.resize, "crop_fraction": data.crop_fraction},
-        "weights": {model.name: model.digest for model in scorer.models} | attack.weights() | own_filters,
+        "weights": {model.name: identity.digest(model) for model in scorer.models} | attack.weights() | own_filters,
         "models": {
-            model.name: {"white_box": model.signature in signatures, **model.describe()} for model in scorer.models
+            model.name: {"white_box": identity.signature(model) in signatures, **identity.describe(model)}
+            for model in scorer.models
         },
         "corruptions": [each.name for each in scorer.corruptions],
         "defences": [each.name for each in scorer.defences],

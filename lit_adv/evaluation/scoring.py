@@ -8,15 +8,14 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from lit_adv.attacks.module import Outcome
-from lit_adv.engine.draws import Draws
-from lit_adv.engine.per_image import length, nonzero
-from lit_adv.evaluation.filters import Filter
-from lit_adv.evaluation.folder import Record
+from lit_adv.attacks.outcome import Outcome
+from lit_adv.core.per_image import l2_norm, safe_divisor
 from lit_adv.metrics import quality
 from lit_adv.models.classifier import Classifier
+from lit_adv.models.filters import Filter
 from lit_adv.models.layers import resolve_layers
-from lit_adv.models.precision import exact
+from lit_adv.models.precision import full_precision
+from lit_adv.runs.folder import Record
 
 
 def new_records(outcome: Outcome) -> list[Record]:
@@ -30,7 +29,7 @@ def new_records(outcome: Outcome) -> list[Record]:
         "linf": (quality.linf(*pair) * 255).round().double() / 255,
     }
     rows = torch.stack(list(columns.values()), 1).tolist()
-    targets = [None] * count if outcome.targets is None else outcome.targets.tolist()
+    targets = [None] * count if outcome.target_classes is None else outcome.target_classes.tolist()
     cost = {name: total / count for name, total in vars(outcome.cost).items()}
     return [
         {
@@ -66,7 +65,7 @@ class Scorer:
 
     def fill(self, records: list[Record], outcome: Outcome) -> None:
         """Add whatever the records do not hold yet."""
-        with exact(outcome.clean.device):
+        with full_precision(outcome.clean.device):
             filtered = {name: cache(make) for name, make in self._filtered(outcome)}
             for model in self.models:
                 held = [record["predictions"].setdefault(model.name, {}) for record in records]
@@ -85,7 +84,7 @@ class Scorer:
     def _filtered(self, outcome: Outcome) -> Iterator[tuple[str, Callable[[], Tensor]]]:
         def through(each: Filter, images: Tensor) -> Tensor:
             # From the clean image, so that every attack meets the same noise.
-            return each(images, Draws.for_images(outcome.clean, 0).at("filter"))
+            return each(images, Filter.draws_for(outcome.clean))
 
         for each in (*self.corruptions, *self.defences):
             yield each.name, partial(through, each, outcome.images)
@@ -96,4 +95,4 @@ class Scorer:
 def _relative_shifts(model: Classifier, outcome: Outcome) -> dict[str, list[float]]:
     layers = resolve_layers(model, "all", outcome.clean)
     pairs = zip(layers, model.features(outcome.clean, layers), model.features(outcome.images, layers), strict=True)
-    return {layer: (length(after - before) / nonzero(length(before))).tolist() for layer, before, after in pairs}
+    return {layer: (l2_norm(after - before) / safe_divisor(l2_norm(before))).tolist() for layer, before, after in pairs}

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_adv.evaluation.folder import FORMAT, Record, digest
-from lit_adv.evaluation.manifest import Manifest
 from lit_adv.evaluation.scoring import defended_clean
 from lit_adv.metrics import SDM, Accuracy, AttackSuccessRate, DeltaAccuracy, DestructionRate, TargetedSuccessRate
 from lit_adv.metrics.rates import wilson_interval
+from lit_adv.runs.folder import FORMAT, Record, digest
+from lit_adv.runs.manifest import Manifest
 
 Results = dict[str, Any]
 
@@ -24,11 +24,11 @@ def summarise(manifest: Manifest, records: Sequence[Record]) -> Results:
         return torch.tensor([read(record) for record in records])
 
     labels = column(lambda record: record["label"])
-    targets = column(lambda record: record["target"]) if records[0]["target"] is not None else None
+    target_classes = column(lambda record: record["target"]) if records[0]["target"] is not None else None
     ssim = {key: column(lambda record: record["quality"][key]) for key in ("ssim", "baseline_ssim")}  # noqa: B023
     predictions = {name: _complete_columns(records, name) for name in manifest["models"]}
     models = {
-        name: facts | _model_scores(predictions[name], labels, targets, ssim, manifest)
+        name: facts | _model_scores(predictions[name], labels, target_classes, ssim, manifest)
         for name, facts in manifest["models"].items()
         if "adversarial" in predictions[name]
     }
@@ -41,7 +41,7 @@ def summarise(manifest: Manifest, records: Sequence[Record]) -> Results:
         **{f"{key}_per_image": round(fmean(r["cost"][key] for r in records), 4) for key in records[0]["cost"]},
         "quality": _quality(records),
         "models": models,
-        "transfer": _transfer(transfer, labels, targets),
+        "transfer": _transfer(transfer, labels, target_classes),
         "attack": manifest["attack"] | {"gradient_precision": sorted({record["precision"] for record in records})},
         "data": manifest["framing"]
         | {
@@ -119,12 +119,16 @@ def _accuracies(clean: Tensor, adversarial: Tensor, labels: Tensor) -> dict[str,
 
 
 def _model_scores(
-    predicted: dict[str, Tensor], labels: Tensor, targets: Tensor | None, ssim: dict[str, Tensor], manifest: Manifest
+    predicted: dict[str, Tensor],
+    labels: Tensor,
+    target_classes: Tensor | None,
+    ssim: dict[str, Tensor],
+    manifest: Manifest,
 ) -> dict[str, Any]:
     clean, baseline, adversarial = predicted["clean"], predicted["baseline"], predicted["adversarial"]
     counts = _accuracies(clean, adversarial, labels) | {"baseline_accuracy": _counts(Accuracy, baseline, labels)}
-    if targets is not None:
-        counts["targeted_success_rate"] = _counts(TargetedSuccessRate, clean, adversarial, labels, targets)
+    if target_classes is not None:
+        counts["targeted_success_rate"] = _counts(TargetedSuccessRate, clean, adversarial, labels, target_classes)
     destroyed = {
         name: _counts(DestructionRate, clean, adversarial, predicted[name], labels)
         for name in manifest["corruptions"]
@@ -155,15 +159,15 @@ def mean_rate(hits: Tensor, among: Tensor) -> tuple[float, Tensor]:
     return float(rates.mean()), (among * (hits.double() - rates) / trials).mean(0)
 
 
-def _transfer(models: list[dict[str, Tensor]], labels: Tensor, targets: Tensor | None) -> dict[str, Any]:
+def _transfer(models: list[dict[str, Tensor]], labels: Tensor, target_classes: Tensor | None) -> dict[str, Any]:
     """Mean success over the black-box models. They see the same images, so the interval is taken over images."""
     means: dict[str, Any] = {"models": len(models), "success_rate": None, "intervals": {}}
     if not models or not all((model["clean"] == labels).any() for model in models):
         return means
     clean, adversarial = (torch.stack([model[key] for model in models]) for key in ("clean", "adversarial"))
     events = {"success_rate": adversarial != labels}
-    if targets is not None:
-        events["targeted_success_rate"] = adversarial == targets
+    if target_classes is not None:
+        events["targeted_success_rate"] = adversarial == target_classes
     for name, hits in events.items():
         mean, errors = mean_rate(hits, clean == labels)
         variance, images = float(errors.square().sum()), int((clean == labels).any(0).sum())

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lit_adv.gaussian import gaussian
+from lit_adv.core.gaussian import gaussian
 
 SSIM_WINDOW = 11
 _C1, _C2 = 0.01**2, 0.03**2

@@ -1,70 +1,78 @@
 """A diffusers `AutoencoderKL` for images in [0, 1] of any size."""
 
+import os
 from collections.abc import Sequence
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lit_adv.errors import InputError, first_line
-from lit_adv.models.classifier import weights_digest
-from lit_adv.models.decoder import tuned_decoder
-from lit_adv.models.precision import GradientScale, plain_torch
+from lit_adv.core.errors import InputError, first_line
+from lit_adv.core.host import kept_rng
+from lit_adv.models.backends.decoder import prepare_decoder
+from lit_adv.models.identity import weights_digest
+from lit_adv.models.loan import Loan
+from lit_adv.models.precision import GradientScale, full_precision, neutral_modes
 from lit_adv.models.sharing import shared
-from lit_adv.models.tuning import frozen_copy
 
 DEFAULT_VAE = "stabilityai/sd-vae-ft-mse"
 
 
 class Autoencoder:
-    """A frozen copy of the VAE. Latents are multiplied by its scaling factor, which diffusers leaves to the caller."""
+    """A VAE as it is now. Latents are multiplied by its scaling factor, which diffusers leaves to the caller."""
 
-    def __init__(self, vae: nn.Module, name: str) -> None:
-        with plain_torch():
-            self.vae: Any = frozen_copy(vae)
+    def __init__(self, vae: nn.Module, name: str, private: bool = False) -> None:
+        self.vae = vae
         self.name = name
         config: Any = vae.config
         self.scaling: float = config.scaling_factor
-        self.stride = 2 ** (len(config.block_out_channels) - 1)
-        self._decoders: dict[tuple[torch.device, torch.dtype], nn.Module] = {}
+        self.downscale = 2 ** (len(config.block_out_channels) - 1)
+        self._overflows_fp16: bool = config.force_upcast
+        self._loan = Loan(vae, private)
 
-    @cached_property
+    @property
     def digest(self) -> str:
-        return weights_digest(self.vae, self.scaling)
+        return self._loan.fact("digest", lambda: weights_digest(self.vae, self.scaling))
 
     def encode(self, images: Tensor) -> Tensor:
         height, width = images.shape[-2:]
-        padded = F.pad(images, (0, -width % self.stride, 0, -height % self.stride), mode="replicate")
-        posterior = self.vae.to(images.device).encode((2 * padded - 1).to(self.vae.dtype)).latent_dist
+        padded = F.pad(images, (0, -width % self.downscale, 0, -height % self.downscale), mode="replicate")
+        with self._loan.open():
+            vae, _, dtype = self._loan.placed(images.device)
+            posterior = vae.encode((2 * padded - 1).expand(-1, 3, -1, -1).to(dtype)).latent_dist  # type: ignore[attr-defined]
         return posterior.mode().to(images.dtype) * self.scaling
 
-    def decode(self, latent: Tensor, size: Sequence[int], dtype: torch.dtype) -> Tensor:
-        """Images of `size`, computed in `dtype` and not yet clamped."""
+    def decode(self, latent: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """Images of C×H×W, computed in `dtype` and not yet clamped."""
+        dtype = latent.dtype if dtype == torch.float16 and self._overflows_fp16 else dtype
         scale = GradientScale(dtype)
-        decoded = self._decoder(latent.device, dtype)(scale.enter(latent / self.scaling).to(dtype))
-        return (scale.leave([decoded.to(latent.dtype)])[0][..., : size[0], : size[1]] + 1) / 2
+        decoder = self._loan.fact((latent.device, dtype), lambda: self._prepare(latent, dtype))
+        decoded = decoder(scale.enter(latent / self.scaling).to(dtype))
+        images = (scale.leave([decoded.to(latent.dtype)])[0][..., : shape[1], : shape[2]] + 1) / 2
+        return images if shape[0] == 3 else images.mean(1, keepdim=True)
 
-    def _decoder(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
-        if (device, dtype) not in self._decoders:
-            self._decoders[device, dtype] = tuned_decoder(self.vae, device, dtype)
-        return self._decoders[device, dtype]
+    def _prepare(self, latent: Tensor, dtype: torch.dtype) -> nn.Module:
+        with full_precision(latent.device):
+            vae, device, own_dtype = self._loan.placed(latent.device)
+            decoder = nn.Sequential(vae.post_quant_conv or nn.Identity(), vae.decoder)  # type: ignore[attr-defined]
+            probe = torch.randn(1, latent.shape[1], 3, 4, generator=torch.Generator().manual_seed(0))
+            return prepare_decoder(decoder, probe.to(device, own_dtype), dtype)
 
 
 def load_autoencoder(vae: str | nn.Module) -> Autoencoder:
-    """Load a Hub repository or a local folder, of a VAE or of a whole pipeline, or copy a module."""
+    """Load a Hub repository or a local folder, of a VAE or of a whole pipeline, or take a module."""
     return shared(_from_name, vae) if isinstance(vae, str) else Autoencoder(vae, type(vae).__name__)
 
 
 def _from_name(name: str) -> Autoencoder:
     from diffusers.models.autoencoders.autoencoder_kl import AutoencoderKL  # slow to import
 
-    source, failures = str(Path(name).expanduser()), []
+    # Not through Path, which on Windows would turn a repository's slash.
+    source, failures = os.path.expanduser(name), []
     for subfolder in (None, "vae"):
         try:
-            with plain_torch():
+            with neutral_modes(), kept_rng():
                 vae, report = AutoencoderKL.from_pretrained(
                     source, subfolder=subfolder, low_cpu_mem_usage=False, output_loading_info=True
                 )
@@ -73,5 +81,5 @@ def _from_name(name: str) -> Autoencoder:
             continue
         if missing := report["missing_keys"]:
             raise InputError(f"{name} is not an AutoencoderKL: it has no weights for {min(missing)}.")
-        return Autoencoder(vae, name)
+        return Autoencoder(vae, name, private=True)
     raise InputError(f"Could not load a VAE from '{name}'; give --model.vae a repository or a folder. {failures[0]}")

@@ -1,224 +1,224 @@
-"""A network with its own preprocessing and identity."""
+"""A model: a network with its preprocessing and any defences, which says what it offers."""
 
-import hashlib
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import product
+import copy
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Self
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
-from lit_adv.errors import InputError, RunError, first_line
-from lit_adv.models.precision import exact, plain_torch
-from lit_adv.models.products import use_onednn_linears, use_product_convolutions
-from lit_adv.models.survey import Survey, first_tensor, survey
-from lit_adv.models.taps import run_tapped
-from lit_adv.models.tuning import (
-    fold_batch_norms,
-    frozen_copy,
-    images_in_cpu_pass,
-    pack_stems,
-    scoring_layout,
-    weight_dtype,
-)
-from lit_adv.pixels import content_keys
+from lit_adv.core.draws import Draws
+from lit_adv.core.errors import InputError, RunError
+from lit_adv.core.host import seeded
+from lit_adv.core.pixels import content_keys, probe_images
+from lit_adv.models.anatomy import Anatomy, trace_anatomy
+from lit_adv.models.backends.cpu import images_in_cpu_pass
+from lit_adv.models.backends.plain import Backend
+from lit_adv.models.backends.prepare import prepare
+from lit_adv.models.filters import Filter
+from lit_adv.models.loan import Loan
+from lit_adv.models.modules import Network
+from lit_adv.models.outputs import Output
+from lit_adv.models.precision import full_precision
+from lit_adv.models.preprocessing import Preprocessing, Size
+from lit_adv.models.traits import Offer, Randomness, Traits, find_traits, has_gradient
 
-_SMALLEST_SHRUNK = 160
-
-
-@dataclass
-class TunedNetwork:
-    network: nn.Module
-    dtype: torch.dtype
-    layout: torch.memory_format
+#: How many draws vote on the prediction of a model whose randomness no seed controls.
+VOTES = 15
 
 
 class Classifier:
-    """A frozen copy of a network, for images in [0, 1] of any size.
+    """A network for images in [0, 1] of any size.
 
     Args:
-        network: Maps normalised images to logits. It is copied, and the original is never touched.
+        network: A module, or any callable, from normalised images to logits, probabilities or classes. It is used as
+            it is at each call, and left as it was.
         name: What results call it.
-        size: The side that images are resized to, or None to pass them as they are.
-        mean: Subtracted from the red, green and blue channels.
+        size: The side, or the height and width, that images are resized to. None passes them as they are.
+        mean: Subtracted from the channels.
         std: Divides them after that.
         offset: How many leading logits to drop, such as 1 for a background class.
         weights: Where the weights came from, for the record.
         architecture: Its name in timm or torchvision, which selects the papers' layers.
+        output: What the network returns. By default that is found out.
+        channels: 1 or 3, if images are to be converted for it.
+        bgr: Whether it takes blue first.
+        private: Nobody else holds the network, so it may be frozen and need not be watched for changes.
     """
 
     def __init__(
         self,
-        network: nn.Module,
+        network: Network,
         name: str | None = None,
-        size: int | None = None,
+        size: Size | None = None,
         mean: Sequence[float] = (0.0, 0.0, 0.0),
         std: Sequence[float] = (1.0, 1.0, 1.0),
         offset: int | None = None,
         weights: str = "module",
         architecture: str = "",
+        output: Output | None = None,
+        channels: int | None = None,
+        bgr: bool = False,
+        private: bool = False,
     ) -> None:
-        with plain_torch():
-            self.network = frozen_copy(network)
-        use_onednn_linears(self.network)
-        self.name = name or type(network).__name__
-        self.size = size
-        self.mean, self.std = tuple(mean), tuple(std)
+        # A compiled module would not call our hooks.
+        self.network: Network = getattr(network, "_orig_mod", network)
+        self.name: str = name or getattr(self.network, "__name__", None) or type(self.network).__name__
+        self.preprocessing = Preprocessing(size, tuple(mean), tuple(std), channels, bgr)
         self.offset = offset
         self.weights = weights
         self.architecture = architecture
-        self._device: torch.device | None = None
+        self.output = output
+        self.defences: tuple[Filter, ...] = ()
+        self._loan = Loan(self.network, private)
         self._remembered: dict[int, int] = {}
-        self._classes: dict[torch.Size, int] = {}
-        self._accepts: dict[tuple[int, ...], bool] = {}
-        self._layouts: dict[torch.Size, torch.memory_format] = {}
-        self._surveys: dict[torch.Size, Survey] = {}
-        self._tuned: dict[object, TunedNetwork] = {}
 
-    def preprocess(self, images: Tensor, shrink: float = 1.0) -> Tensor:
-        if shrink != 1 and (smaller := self._smaller_size(images, shrink)):
-            images = F.interpolate(images, smaller, mode="bilinear")
-        elif self.size and images.shape[-2:] != (self.size, self.size):
-            images = F.interpolate(images, (self.size, self.size), mode="bilinear", antialias=True)
-        return (images - images.new_tensor(self.mean).view(-1, 1, 1)) / images.new_tensor(self.std).view(-1, 1, 1)
+    @property
+    def size(self) -> Size | None:
+        return self.preprocessing.size
 
-    def _smaller_size(self, images: Tensor, shrink: float) -> tuple[int, ...] | None:
-        """The input's size times `shrink`, unless that is too small to be of use or the network refuses it."""
-        size = tuple(round((self.size or side) * shrink) for side in images.shape[-2:])
-        if size not in self._accepts and min(size) >= _SMALLEST_SHRUNK:
+    def as_setting(self) -> str:
+        return self.name
+
+    def renamed(self, name: str) -> Self:
+        twin = copy.copy(self)
+        twin.name = name
+        return twin
+
+    def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
+        twin = copy.copy(self)
+        twin.preprocessing, twin._remembered = preprocessing, {}
+        return twin
+
+    def behind(self, defence: Filter) -> Self:
+        """The model that sees its images through `defence` first."""
+        twin = self.renamed(f"{self.name} behind {defence.name}")
+        twin.defences, twin._remembered = (defence, *self.defences), {}
+        return twin
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """Every method does this by itself. Around many calls it saves looking for changes before each."""
+        return self._loan.open()
+
+    def inputs(self, images: Tensor, draws: Draws | None = None, smaller: Sequence[int] | None = None) -> Tensor:
+        """What the network gets. A random defence draws from `draws`, by default by each image's own pixels."""
+        for index, defence in enumerate(self.defences):
+            draws = draws or Filter.draws_for(images)
+            images = defence(images, draws.at(index) if index else draws.of_copy(draws.copy))
+        return self.preprocessing(images, smaller)
+
+    def traits(self, images: Tensor) -> Traits:
+        """What the network does with images like these. This also shows that it runs on them."""
+        key = ("traits", images.shape[1:], images.device, self.preprocessing, self.offset, self.output)
+
+        def find() -> Traits:
+            return find_traits(self.name, self._loan, self._probe(images), self.output, self.offset)
+
+        with full_precision(images.device):
+            return self._loan.fact(key, find)
+
+    def _probe(self, images: Tensor) -> Tensor:
+        return self.preprocessing(probe_images(images.shape[1:], images.device).to(images.dtype))
+
+    def count_classes(self, images: Tensor) -> int | None:
+        """None for a model that gives only its answer."""
+        reading = self.traits(images).plain.reading
+        if reading.kind == "features":
+            raise InputError(f"{self.name} has no classification head, so it gives features and not classes.")
+        return reading.classes
+
+    def is_random(self, images: Tensor) -> bool:
+        in_defence = any(defence.is_random(images) for defence in self.defences)
+        return in_defence or self.traits(images).randomness is not Randomness.NONE
+
+    def offer(self, images: Tensor) -> Offer:
+        """The most that an attack can get from the model. Its defences always pass a gradient."""
+        with self.in_use(), full_precision(images.device):
+            plain = self.traits(images).plain
+            if plain.reading.kind == "classes":
+                return Offer.PREDICTIONS
+            key = ("gradient", images.shape[1:], images.device, self.preprocessing)
+            with seeded(0, images.device):
+                on_probe = self._loan.fact(key, lambda: has_gradient(plain, self._probe(images)[:1]))
+                # A model may be flat around an image that is unlike its data.
+                if not (on_probe or has_gradient(plain, self.preprocessing(images[:4]))):
+                    return Offer.SCORES
+            return Offer.FEATURES if self.anatomy(images).spans else Offer.GRADIENTS
+
+    def anatomy(self, images: Tensor) -> Anatomy:
+        """Only for a model that offers gradients."""
+        with self.in_use(), full_precision(images.device), seeded(0, images.device):
+            plain, key = self.traits(images).plain, ("anatomy", images.shape[1:], self.preprocessing)
+            return self._loan.fact(key, lambda: trace_anatomy(plain, self._probe(images)[:1]))
+
+    def prepared(self, images: Tensor, dtypes: Sequence[torch.dtype], taps: Sequence[str]) -> Backend:
+        """The fastest way to take gradients. A random network's copy could not be compared, so it runs as it is."""
+        with self.in_use(), full_precision(images.device):
+            traits = self.traits(images)
+            if traits.randomness is not Randomness.NONE:
+                return traits.plain
+            key = (traits.input_shape, images.device, images.dtype, traits.plain.reading, tuple(dtypes), tuple(taps))
+            return self._loan.copy(
+                key, lambda: prepare(traits.plain, self.anatomy(images), self._probe(images), dtypes, taps)
+            )
+
+    def accepts(self, images: Tensor, size: Sequence[int]) -> bool:
+        """Whether the network also runs on inputs of another size than its own."""
+
+        def runs() -> bool:
             try:
-                with exact(images.device):
-                    self.on(images.device)(images.new_zeros(1, 3, *size, dtype=weight_dtype(self.network)))
-                self._accepts[size] = True
+                self.traits(images).plain.run(self.preprocessing(images[:1].detach(), size))
             except torch.OutOfMemoryError:
                 raise
             except (RuntimeError, AssertionError, ValueError):
-                self._accepts[size] = False
-        return size if self._accepts.get(size) else None
+                return False
+            return True
 
-    def class_logits(self, output: object) -> Tensor:
-        logits = first_tensor(output)
-        if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[1] < 2 + (self.offset or 0):
-            raise InputError(f"{self.name} is not a classifier: it must return one row of logits per image.")
-        if logits.shape[1] == 1001 and self.offset is None:
-            raise InputError(
-                f"{self.name} has 1001 outputs. If the first is a background class, declare it with "
-                f"'{self.name}:offset=1' (in Python, Classifier(module, offset=1)); if not, with offset=0."
-            )
-        return logits[:, self.offset :]
+        with full_precision(images.device):
+            return self._loan.fact(("accepts", tuple(size)), runs)
 
-    def logits(self, images: Tensor) -> Tensor:
-        """The logits of the network as it was given, at full precision."""
-        with exact(images.device):
-            network, parts = self.on(images.device), self._scored_parts(self._inputs(images))
-            logits = torch.cat([self.class_logits(network(part)) for part in parts])
-        if not logits.isfinite().all():
-            raise RunError(f"{self.name} returned a NaN or an infinity. Check its weights.")
-        return logits
+    def logits(self, images: Tensor, draws: Draws | None = None) -> Tensor:
+        """From the network as it was given, at full precision. Probabilities come as their logarithms."""
+        outputs = self._outputs(images, draws)
+        if outputs.ndim == 1:
+            raise InputError(f"{self.name} gives only classes, and no scores.")
+        return outputs
 
-    def _scored_parts(self, inputs: Tensor) -> Sequence[Tensor]:
-        """A CPU scores faster a few images at a time, and with channels-last inputs."""
-        if not inputs.is_cpu or len(inputs) < 2:
-            return [inputs]
-        if inputs.shape[1:] not in self._layouts:
-            self._layouts[inputs.shape[1:]] = scoring_layout(self.network, inputs)
-        inputs = inputs.contiguous(memory_format=self._layouts[inputs.shape[1:]])
-        return inputs.split(images_in_cpu_pass(inputs, inputs.dtype))
-
-    def features(self, images: Tensor, layers: Sequence[str]) -> list[Tensor]:
-        with exact(images.device):
-            return run_tapped(self.on(images.device), self._inputs(images), layers, images.dtype, head=False)[1]
-
-    def predict(self, images: Tensor) -> Tensor:
-        return self.logits(images).argmax(1)
+    def predict(self, images: Tensor, draws: Draws | None = None) -> Tensor:
+        """A random model treats an image alike under equal `draws`, so that a change of answer is not by chance."""
+        with self.in_use():
+            votes = VOTES if self.traits(images).randomness is Randomness.UNSEEDED else 1
+            outputs = [self._outputs(images, draws) for _ in range(votes)]
+        classes = [each if each.ndim == 1 else each.argmax(1) for each in outputs]
+        return classes[0] if votes == 1 else torch.stack(classes).mode(0).values
 
     def predict_clean(self, images: Tensor) -> Tensor:
-        """As `predict`, but each distinct image is scored only once."""
+        """As `predict`. A network that cannot change scores each distinct image only once."""
+        if not self._loan.private or any(defence.network for defence in self.defences):
+            return self.predict(images)
         keys = content_keys(images).tolist()
         if new := [row for row, key in enumerate(keys) if key not in self._remembered]:
             self._remembered.update(zip([keys[row] for row in new], self.predict(images[new]).tolist(), strict=True))
         return torch.tensor([self._remembered[key] for key in keys], device=images.device)
 
-    def count_classes(self, images: Tensor) -> int:
-        """The number of outputs, which also shows that the network runs on images of this size."""
-        try:
-            if images.shape[1:] not in self._classes:
-                self._classes[images.shape[1:]] = self.logits(images[:1]).shape[1]
-            return self._classes[images.shape[1:]]
-        except (RunError, torch.OutOfMemoryError):
-            raise
-        except (RuntimeError, AssertionError) as error:
-            height, width = images.shape[-2:]
-            raise InputError(f"{self.name} fails on an RGB image of {width}×{height}: {first_line(error)}") from error
+    def _outputs(self, images: Tensor, draws: Draws | None) -> Tensor:
+        with self.in_use(), full_precision(images.device):
+            traits = self.traits(images)
+            inputs = self.inputs(images.to(torch.promote_types(traits.plain.dtype, torch.float32)), draws)
+            if traits.randomness is Randomness.SEEDED:
+                seeds, size = (draws or Filter.draws_for(images)).at("network").keys.tolist(), 1
+            else:
+                seeds, size = [], images_in_cpu_pass(inputs, inputs.dtype) if inputs.is_cpu else len(inputs)
+            parts = []
+            for index, part in enumerate(inputs.split(size)):
+                with seeded(seeds[index], images.device) if seeds else nullcontext():
+                    parts += traits.scoring.run(part)
+            outputs = torch.cat(parts)
+        if not outputs.isfinite().all():
+            raise RunError(f"{self.name} returned a NaN or an infinity. Check its weights.")
+        return outputs
 
-    def on(self, device: torch.device) -> nn.Module:
-        if device != self._device:
-            self.network.to(device)
-            self._device = device
-        return self.network
-
-    def _inputs(self, images: Tensor) -> Tensor:
-        return self.preprocess(images.to(weight_dtype(self.network))).contiguous()
-
-    def survey(self, images: Tensor) -> Survey:
-        if images.shape[1:] not in self._surveys:
-            with plain_torch(images.device):
-                self._surveys[images.shape[1:]] = survey(self.on(images.device), self._inputs(images[:1]))
-        return self._surveys[images.shape[1:]]
-
-    def tuned(self, images: Tensor, dtype: torch.dtype, taps: Collection[str], optional: bool) -> TunedNetwork:
-        """The fastest copy for gradient passes that this network can run. An `optional` dtype may give way to fp32."""
-        pairs = {conv: norm for conv, norm in self.survey(images).foldable.items() if conv not in taps}
-        key = (images.device, images.shape[1:], dtype, optional, tuple(pairs))
-        if key not in self._tuned:
-            # Two images, because a view that merges the batch with the channels fails only from two on.
-            self._tuned[key] = self._tune(images[[0, 0]], [dtype, images.dtype] if optional else [dtype], pairs)
-        return self._tuned[key]
-
-    def _tune(self, probe: Tensor, dtypes: list[torch.dtype], pairs: dict[str, str]) -> TunedNetwork:
-        # A user's forward may call .view on channels-last features, read a replaced layer, or mix in fp32 constants.
-        plans = [(torch.channels_last, pairs), (torch.contiguous_format, pairs), (torch.contiguous_format, {})]
-        for dtype, (layout, folded) in product(dtypes, plans):
-            network = frozen_copy(self.on(probe.device)).to(probe.dtype)
-            fold_batch_norms(network, folded)
-            pack_stems(network, folded if probe.is_cpu else ())
-            try:
-                network.to(dtype=dtype, memory_format=layout)  # type: ignore[call-overload]
-                if layout == torch.channels_last:
-                    use_product_convolutions(network)
-                network(self.preprocess(probe).to(dtype=dtype, memory_format=layout))
-                return TunedNetwork(network, dtype, layout)
-            except torch.OutOfMemoryError:
-                raise
-            except (RuntimeError, AttributeError) as error:
-                failure = error
-        raise InputError(f"{self.name} does not run in {dtype} ({first_line(failure)}). Use --model.precision fp32.")
-
-    @cached_property
-    def has_attention(self) -> bool:
-        return any("attention" in type(module).__name__.lower() for module in self.network.modules())
-
-    @cached_property
-    def digest(self) -> str:
-        """Changes with anything that changes the predictions: weights, their order, or the preprocessing."""
-        return weights_digest(self.network, (self.size, self.mean, self.std, self.offset or 0))
-
-    @cached_property
-    def signature(self) -> str:
-        """Equal for the same weights under any names, order or split: a sum over their bits."""
-        weights = [weight.float() for weight in self.network.state_dict().values() if weight.is_floating_point()]
-        bits = sum(int(weight.contiguous().view(torch.int32).sum()) for weight in weights)
-        return f"{sum(weight.numel() for weight in weights)}:{bits}" if weights else repr(self.network)
-
-    def describe(self) -> dict[str, object]:
-        preprocessing = {"size": self.size, "mean": list(self.mean), "std": list(self.std)}
-        return {"weights": self.weights, "digest": self.digest, **preprocessing}
-
-
-def weights_digest(network: nn.Module, settings: object) -> str:
-    digest = hashlib.sha256(repr(settings).encode())
-    for weight in network.state_dict().values():
-        digest.update(weight.cpu().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:16]
+    def features(self, images: Tensor, layers: Sequence[str]) -> list[Tensor]:
+        with self.in_use(), full_precision(images.device), seeded(0, images.device):
+            return self.traits(images).plain.run(self.inputs(images), layers, head=False)

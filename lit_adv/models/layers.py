@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from lit_adv.errors import InputError, suggest
+from lit_adv.core.errors import InputError, suggest
 from lit_adv.models.classifier import Classifier
 
 #: TRAP's own choices, and the ResNet-50 layer that transfers best.
@@ -20,15 +20,13 @@ KNOWN_LAYERS = {
 
 def resolve_layers(model: Classifier, layer: str, images: Tensor, known: Mapping[str, str] = KNOWN_LAYERS) -> list[str]:
     """The modules that `layer` stands for: itself, a middle one for 'auto', or every stage for 'all'."""
-    survey = model.survey(images)
-    if not survey.spans:
-        raise InputError(f"{model.name} has no inner layer whose features can be read.")
+    anatomy = model.anatomy(images)
     if layer == "all":
-        return survey.stages()
+        return anatomy.stages()
     if layer == "auto":
         choice = known.get(model.architecture, "")
-        return [choice if choice in survey.spans else survey.middle_layer()]
-    if layer not in survey.spans:
-        hint = suggest(layer, survey.spans) or f" Its stages are {', '.join(survey.stages())}."
+        return [choice if choice in anatomy.spans else anatomy.middle_layer()]
+    if layer not in anatomy.spans:
+        hint = suggest(layer, anatomy.spans) or f" Its stages are {', '.join(anatomy.stages())}."
         raise InputError(f"{model.name} has no layer '{layer}' that gives features.{hint}")
     return [layer]

@@ -1,11 +1,13 @@
 """Which number format a pass runs in."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
+
+from lit_adv.core.host import LOCK
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -20,21 +22,32 @@ def gradient_dtype(precision: Precision, images: Tensor) -> torch.dtype:
     if images.is_cuda:
         generation = torch.cuda.get_device_capability(images.device)[0]
         return torch.bfloat16 if generation >= 8 else torch.float16 if generation == 7 else torch.float32
-    native = images.is_cpu and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+    return torch.bfloat16 if images.is_cpu and _cpu_has_bf16() else torch.float32
+
+
+def _cpu_has_bf16() -> bool:
+    # The query is private to torch.
+    return torch.backends.mkldnn.is_available() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
 @contextmanager
-def plain_torch(device: torch.device | None = None) -> Iterator[None]:
+def neutral_modes(device: torch.device | None = None) -> Iterator[None]:
     """Leave the caller's inference mode and autocast. Gradients stay off until a pass asks for them."""
     with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type if device else "cpu", enabled=False):
         yield
 
 
 @contextmanager
-def exact(device: torch.device) -> Iterator[None]:
-    """For scoring: as `plain_torch`, and without the TF32 that cuDNN's convolutions use by default."""
-    with plain_torch(device), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+def full_precision(device: torch.device) -> Iterator[None]:
+    """As `neutral_modes`, and with fp32 meaning fp32: not the TF32 or bf16 that torch may be set to use for it."""
+    backends = torch.backends
+    of_gpu = (backends.cudnn.conv, backends.cuda.matmul)  # type: ignore[attr-defined]
+    of_cpu = (backends.mkldnn.conv, backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    with LOCK, neutral_modes(device), ExitStack() as undo:
+        for operation in of_gpu if device.type == "cuda" else of_cpu:
+            if operation.fp32_precision not in ("ieee", "none"):
+                undo.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+                operation.fp32_precision = "ieee"
         yield
 
 

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from lit_adv.models.attention import attention_weights, is_plain_attention
-from lit_adv.models.pooling import centred_mean
+from lit_adv.models.backends.attention import attention_weights, is_plain_attention
+from lit_adv.models.modules import Network
+from lit_adv.models.taps import layer_of
 
 
 @dataclass(frozen=True)
@@ -34,34 +35,34 @@ class Shaping:
     shrink: float = 1.0
 
     @contextmanager
-    def applied(self, network: nn.Module, inputs: Tensor, stages: Sequence[str]) -> Iterator[None]:
+    def applied(self, network: Network, inputs: Tensor, stages: Sequence[str]) -> Iterator[None]:
         """Prepare the backward pass of the forward pass that runs inside."""
         if not inputs.requires_grad or not (self.softness or self.blur or self.fixed_attention):
             yield
             return
         mode = _Rerouted(self.fixed_attention)
 
-        def leave_stage(_module: nn.Module, _args: object, output: Any) -> None:
+        def leave_stage(_module: nn.Module, _args: object, output: object) -> None:
             # Only from the first stage on: the wide maps before it would cost time and gain nothing.
             mode.softness = self.softness
-            if self.blur and _is_map(output, inputs):
+            if self.blur and isinstance(output, Tensor) and output.requires_grad and _is_map(output, inputs):
                 output.register_hook(partial(_blurred, self.blur))
 
         with ExitStack() as hooks, mode:
             for stage in stages:
-                hooks.enter_context(network.get_submodule(stage).register_forward_hook(leave_stage))
+                hooks.enter_context(layer_of(network, stage).register_forward_hook(leave_stage))
             yield
 
 
-def _is_map(output: Any, inputs: Tensor) -> bool:
+def _is_map(output: Tensor, inputs: Tensor) -> bool:
     """Whether the output's last two dimensions are the image's, which rules out tokens and Swin's layout."""
-    if not isinstance(output, Tensor) or output.ndim != 4 or min(output.shape[2:]) < 3:
+    if output.ndim != 4 or min(output.shape[2:]) < 3:
         return False
     return abs(output.shape[2] * inputs.shape[3] / inputs.shape[2] - output.shape[3]) <= 2
 
 
 def _blurred(share: float, gradient: Tensor) -> Tensor:
-    return gradient.lerp(centred_mean(gradient), share)
+    return gradient.lerp(F.avg_pool2d(gradient, 3, stride=1, padding=1), share)
 
 
 class _Rerouted(TorchFunctionMode):
@@ -71,8 +72,12 @@ class _Rerouted(TorchFunctionMode):
         self.softness = 0.0
 
     def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), options: Any = None
-    ) -> Any:
+        self,
+        function: Callable[..., Tensor],
+        types: object,
+        args: tuple[Tensor, ...] = (),
+        options: dict[str, object] | None = None,
+    ) -> Tensor:
         options = options or {}
         if self.softness and function is F.relu and args[0].ndim == 4 and args[0].requires_grad:
             return _SoftRelu.apply(args[0], self.softness, options.get("inplace", False))

@@ -14,7 +14,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import hparams, image, scalar
 
-from lit_adv.attacks.module import Outcome
+from lit_adv.attacks.outcome import Outcome
 from lit_adv.engine.job import Step
 from lit_adv.evaluation.callback import PREVIEWS, Evaluation
 from lit_adv.evaluation.summary import Results
@@ -37,7 +37,7 @@ class Board(Callback):
 
     def on_test_start(self, trainer: Trainer, attack: Any) -> None:
         self._room = PREVIEWS if trainer.is_global_zero and not self._file("1-images").exists() else 0
-        self._every = max(1, getattr(attack, "steps", 1) // _CURVE_POINTS)
+        self._every = max(1, attack.planned_steps // _CURVE_POINTS)
         self._curves: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         self._sheets: list[np.ndarray] = []
         data: Any = getattr(trainer, "datamodule", None)
@@ -62,7 +62,7 @@ class Board(Callback):
             self._right = step.job.surrogate.peek(step.job.images[:count]) == step.job.labels[:count]
         if step.index % self._every == 0 and self._right.any():
             on_class = step.job.surrogate.peek(step.preview[:count]) == step.job.classes[:count]
-            succeeded = ~on_class if step.job.targets is None else on_class
+            succeeded = ~on_class if step.job.target_classes is None else on_class
             self._curves["steps/surrogate_success"][step.index] += succeeded[self._right].tolist()
 
     def _add_batch(self, outcome: Outcome) -> None:
@@ -92,7 +92,7 @@ class Board(Callback):
                 for model, guess in guesses.items()
             ]
 
-        aim = "" if outcome.targets is None else f", aimed at {self._names[int(outcome.targets[row])]}"
+        aim = "" if outcome.target_classes is None else f", aimed at {self._names[int(outcome.target_classes[row])]}"
         difference = perturbation_tile(outcome.images[row], outcome.clean[row])
         difference.caption = [
             *difference.caption,

@@ -8,9 +8,9 @@ from typing import Any
 
 from PIL import Image
 
-from lit_adv.attacks.settings import number
+from lit_adv.core.pixels import from_levels
+from lit_adv.core.settings import number
 from lit_adv.data.images import decode, find_images
-from lit_adv.pixels import from_levels
 from lit_adv.reporting.plots import Panel, Plot, Series
 from lit_adv.reporting.runs import Run, run_label, value_text
 from lit_adv.reporting.sheets import INK, Tile, perturbation_tile, sheet

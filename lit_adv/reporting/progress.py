@@ -23,7 +23,7 @@ class ImageProgress(ProgressBar):
     def on_test_start(self, trainer: Trainer, attack: Any) -> None:
         loader: Any = trainer.test_dataloaders
         self._per_batch = loader.batch_size * trainer.world_size
-        self._per_image_step = trainer.world_size / getattr(attack, "steps", 1)
+        self._per_image_step = trainer.world_size / attack.planned_steps
         self._bar = tqdm(
             total=len(loader.dataset),
             desc=self.title,

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import matplotlib
 
-from lit_adv.errors import InputError, some
-from lit_adv.evaluation.spreadsheet import csv_lines
+from lit_adv.core.errors import InputError, some
 from lit_adv.reporting.figures import examples, plots
 from lit_adv.reporting.plots import STYLE
 from lit_adv.reporting.run_table import images
 from lit_adv.reporting.runs import Run, load_runs
 from lit_adv.reporting.table import Table
 from lit_adv.reporting.transfer import Metric, TransferTable
+from lit_adv.runs.spreadsheet import csv_lines
 
 
 def write_report(

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lit_adv.core.errors import InputError
 from lit_adv.data.images import RUN_MARKER
-from lit_adv.errors import InputError
-from lit_adv.evaluation.folder import RESULTS, RunFolder
 from lit_adv.evaluation.summary import Results
 from lit_adv.reporting.run_table import attack_name
+from lit_adv.runs.folder import RESULTS, RunFolder
 
 
 @dataclass

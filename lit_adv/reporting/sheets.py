@@ -7,7 +7,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from lit_adv.pixels import to_levels
+from lit_adv.core.pixels import to_levels
 
 _GAP, _LINE = 8, 17
 INK, FOOLED, RIGHT = "#222222", "#c02020", "#1a7a30"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
 
-from lit_adv.errors import InputError
+from lit_adv.core.errors import InputError
 from lit_adv.reporting.run_table import images
 from lit_adv.reporting.runs import Run, run_label, setting_text, shared_settings
 from lit_adv.reporting.table import Table, fixed, passes_text, percent

@@ -4,7 +4,7 @@ from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader, TensorDataset
 
 from lit_adv import BSR, DEM, ILA, MIFGSM, SGM, TRAP, Attack, InputError, LatentMagic, RunError
-from lit_adv.data.batch import Batch
+from lit_adv.core.batch import Batch
 from tests.support import Net, pictures, tiny_vae
 
 X = pictures(3)
@@ -72,7 +72,7 @@ def test_inference_mode_and_autocast_change_nothing():
 
 def test_seeded_targets_never_equal_the_label():
     images, labels = pictures(200, 12), torch.arange(200) % 3
-    targets = MIFGSM(Net(classes=3), steps=1, targeted=True).attack(Batch.of(images, labels)).targets
+    targets = MIFGSM(Net(classes=3), steps=1, targeted=True).attack(Batch.of(images, labels)).target_classes
     assert set(((targets - labels) % 3).tolist()) == {1, 2}
 
 

@@ -5,9 +5,9 @@ import torch
 from torch.nn import functional as F
 
 import lit_adv
-from lit_adv.data.batch import Batch
+from lit_adv.core.batch import Batch
+from lit_adv.core.draws import Draws
 from lit_adv.engine import transforms
-from lit_adv.engine.draws import Draws
 from tests.support import Net, pictures, save, tiny_vae, view_draws
 
 EPS, STEPS = 16 / 255, 4
@@ -319,7 +319,7 @@ def test_latent_magic(optimizer, solver):
         solver.step()
     outcome = lit_adv.LatentMagic(NET, vae=vae, steps=STEPS, optimizer=optimizer).attack(Batch.of(X, Y))
     torch.testing.assert_close(outcome.images, (decode(z) * 255).round() / 255)
-    torch.testing.assert_close(outcome.baseline, (reconstruction * 255).round() / 255)
+    torch.testing.assert_close(outcome.reconstruction, (reconstruction * 255).round() / 255)
 
 
 def test_random_noise_fills_the_budget_evenly():

@@ -5,6 +5,7 @@ import torch
 import torchattack
 
 import lit_adv
+from lit_adv.models.loading import load_classifier
 from tests.support import Net, load, pictures, results, save
 
 EPS = 16 / 255
@@ -64,7 +65,7 @@ def test_torchattacks(name, ours, peer, theirs, targeted):
 
 
 def test_precomputed_agrees_with_a_direct_computation(cli, world, tmp_path):
-    model = lit_adv.models.loading.load_classifier(world.surrogate).network
+    model = load_classifier(world.surrogate).network
     made = torchattack.MIFGSM(model, lambda x: 2 * x - 1, torch.device("cpu"), eps=32 / 255)(world.images, world.labels)
     # Flat and lossy, as other tools save them, so the true distortion is past the budget.
     images = torch.stack(

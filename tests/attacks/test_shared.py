@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import lit_adv
 from lit_adv.cli.arguments import ATTACKS
+from lit_adv.core.batch import Batch
 from lit_adv.engine.estimators import Mean
 from lit_adv.engine.objectives import Classification
 from lit_adv.engine.spaces import LinfBall
@@ -95,8 +96,8 @@ def test_raises_the_loss_or_lowers_the_targets(name):
     settings = {"eps": 0} if name in BOUNDED else {"lr": 0} if name == "LatentMagic" else None
     start = make(name, **settings)(IMAGES, LABELS) if settings else IMAGES
     targets = (LABELS + 3) % 10
-    # Six unaligned TRAP steps on an untrained network follow the warps more than the guide.
-    steady = {"aligned": True} if name == "TRAP" else {}
+    # Six steps would follow TRAP's warps more than its guide.
+    steady = {"steps": 120, "baseline_steps": 40} if name == "TRAP" else {}
     assert loss(make(name, **steady)(IMAGES, LABELS), LABELS) > loss(start, LABELS)
     assert loss(make(name, targeted=True, **steady)(IMAGES, LABELS, targets), targets) < loss(start, targets)
 
@@ -110,11 +111,11 @@ def test_every_member_of_a_mixed_size_ensemble_counts(name):
 
 
 class Blocked(Net):
-    """Passes no gradient to the first image, or to any image in its first gradient pass after `arm`."""
+    """Passes no gradient to the rows that `blocked` names."""
 
-    def __init__(self, state):
+    def __init__(self, blocked):
         super().__init__()
-        self.blocked = state
+        self.blocked = blocked
 
     def forward(self, x):
         return super().forward(torch.where(self.blocked(x), x.detach(), x))
@@ -122,17 +123,55 @@ class Blocked(Net):
 
 @pytest.mark.parametrize("name", [name for name in OPTIMISING if name != "FGSM"])
 def test_a_zero_gradient_on_one_step_does_not_stall(name):
-    steps = []
+    steps = [None]
     attack = make(name, Blocked(lambda x: torch.tensor(len(steps) in (0, 2))))
+    attack(IMAGES[:1], LABELS[:1])
+    steps.clear()
     attack.watchers.append(lambda step: steps.append(step.index))
-    start = make(name, Blocked(lambda x: torch.tensor(True)))(IMAGES[:1], LABELS[:1])
-    assert (attack(IMAGES[:1], LABELS[:1]) != start).float().mean() > 0.05
+    outcome = attack.attack(Batch.of(IMAGES[:1], LABELS[:1]))
+    start = IMAGES[:1] if outcome.reconstruction is None else outcome.reconstruction
+    assert (outcome.images != start).float().mean() > 0.05 and not outcome.stalled.any()
 
 
+@pytest.mark.filterwarnings("ignore:1 of 4 images gave no gradient")
 @pytest.mark.parametrize("name", [name for name in OPTIMISING if name not in ("DEM", "LatentMagic")])
 def test_a_zero_gradient_on_one_image_leaves_the_others_alone(name):
-    model = Blocked(lambda x: (torch.arange(len(x)) == 0).view(-1, 1, 1, 1))
+    model = Blocked(lambda x: (torch.arange(len(x)) == 0).view(-1, 1, 1, 1) & (len(x) == 4))
     assert torch.equal(make(name, model)(IMAGES, LABELS)[1:], default_result(name)[1:])
+
+
+@pytest.mark.parametrize("name", OPTIMISING)
+def test_a_model_without_a_gradient_is_refused(name):
+    with pytest.raises(lit_adv.InputError, match=r"gives no gradient.*lit-adv audit"):
+        make(name, Blocked(lambda x: torch.tensor(True)))(IMAGES, LABELS)
+
+
+@pytest.mark.parametrize("name", OPTIMISING)
+def test_saturated_logits_do_not_stop_the_attack(name):
+    model = Net()
+    model.head.weight.data *= 1e4
+    model.head.bias.data *= 1e4
+    images, start = IMAGES.float(), IMAGES.float()
+    if name == "LatentMagic":
+        start = make(name, lr=0)(images, LABELS)
+    assert (make(name, model)(images, model(start).argmax(1)) != start).float().mean((1, 2, 3)).min() > 0.3
+
+
+@pytest.mark.parametrize("name", CRAFTING)
+def test_each_call_attacks_the_present_weights(name):
+    attack = make(name, model := Net(1))
+    attack(IMAGES, LABELS)
+    for weight, later in zip(model.state_dict().values(), Net().state_dict().values(), strict=True):
+        weight.data.copy_(later)
+    assert torch.equal(attack(IMAGES, LABELS), default_result(name))
+
+
+@pytest.mark.parametrize("name", CRAFTING)
+def test_one_channel_and_oblong_images(name):
+    network = Net(channels=1)
+    images = IMAGES[:2, :1, :, :18]
+    adversarial = make(name, network)(images)
+    assert adversarial.shape == images.shape and not torch.equal(adversarial, images)
 
 
 OTHER_VALUES = {
@@ -144,12 +183,12 @@ OTHER_VALUES = {
     "baseline_steps": 3, "form": "projection", "beta": 0.1, "ridge": 0.01, "aligned": True, "resize_rate": 1.3,
     "lr": 0.02, "optimizer": "ascent", "space": LinfBall(4 / 255), "transforms": [Flip()],
     "objective": Classification("logit"), "update": Momentum(1 / 255), "passes": 12,
-    "min_ssim": 0.99, "min_psnr": 36.0,
+    "min_ssim": 0.99, "min_psnr": 36.0, "defence": "blur:1",
 }  # fmt: skip
 DETERMINISTIC = "FGSM IFGSM MIFGSM NIFGSM TIMIFGSM SGM SIM TAP BFA ILA DGILA ILAPP DGILAPP LatentMagic"
 # Settings that have no effect on their own, by design.
 IDLE = {name: {"seed"} for name in DETERMINISTIC.split()} | {
-    "RandomNoise": {"surrogate", "targeted", "precision"},
+    "RandomNoise": {"surrogate", "targeted", "precision", "defence"},
     "FIA": {"loss"},
     "SubtleTransfer": {"vae"},
     "Composed": {"seed", "layer", "estimator"},

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from lit_adv import Classifier, FastTransfer, InputError, SubtleTransfer
-from lit_adv.data.batch import Batch
+from lit_adv.core.batch import Batch
 from lit_adv.metrics.quality import psnr, ssim
 from tests.support import Net, pictures, tiny_vae, view_draws
 
@@ -20,7 +20,7 @@ EPS = 16 / 255
 
 
 class Staged(nn.Module):
-    """Five equal stages, so that the waypoints are the first, the second and the fourth."""
+    """Five equal stages, so that the spaced_stages are the first, the second and the fourth."""
 
     def __init__(self):
         super().__init__()

@@ -44,8 +44,7 @@ def random_weights():
 
     def small_input(name):
         model = from_name("vit_base_patch16_224" if name.startswith("hf:") else name)
-        model.name, model.size = name, 80
-        return model
+        return model.renamed(name).with_preprocessing(dataclasses.replace(model.preprocessing, size=80))
 
     def untrained(name, pretrained):
         return create(name, **({"img_size": 80} if name.startswith("vit") else {}))
@@ -54,7 +53,9 @@ def random_weights():
     with pytest.MonkeyPatch.context() as patch, shared_models():
         patch.setattr(timm, "create_model", untrained)
         patch.setattr(loading, "_from_name", small_input)
-        patch.setattr(autoencoder, "_from_name", lambda name: autoencoder.Autoencoder(stable_diffusions_vae(), name))
+        patch.setattr(
+            autoencoder, "_from_name", lambda name: autoencoder.Autoencoder(stable_diffusions_vae(), name, True)
+        )
         yield
 
 

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lit_adv.engine.draws import Draws
+from lit_adv.core.draws import Draws
 from lit_adv.engine.spaces import L2Ball, LinfBall
 from tests.support import pictures
 
@@ -41,14 +41,14 @@ def test_one_changed_level_changes_an_images_draws_alone():
 
 @given(st.floats(1 / 255, 0.5), st.integers(0, 1000))
 def test_rounding_never_leaves_the_linf_ball(eps, seed):
-    settled = LinfBall(eps).settle(pictures(3, 12, seed + 1), X)
+    settled = LinfBall(eps).round_inside(pictures(3, 12, seed + 1), X)
     assert torch.equal(settled, (settled * 255).round() / 255)
     assert (settled - X).abs().max() <= eps + 1e-6
 
 
 @given(st.floats(0, 5), st.integers(0, 1000))
 def test_rounding_never_leaves_the_l2_ball(eps, seed):
-    settled = L2Ball(eps).settle(pictures(3, 12, seed + 1), X)
+    settled = L2Ball(eps).round_inside(pictures(3, 12, seed + 1), X)
     distances = (settled - X).flatten(1).norm(dim=1)
     assert torch.equal(settled, (settled * 255).round() / 255)
     assert eps - 0.05 <= distances.min() and distances.max() <= eps + 1e-6

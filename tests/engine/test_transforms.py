@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.functional import rotate
 
+from lit_adv.core.draws import Draws
 from lit_adv.engine import transforms
-from lit_adv.engine.draws import Draws
 from lit_adv.engine.transforms import blocks, operators
 
 X = torch.rand(24, 3, 30, 30, dtype=torch.float64, generator=torch.Generator().manual_seed(0))

@@ -7,8 +7,8 @@ from lightning.pytorch import Trainer
 
 from lit_adv import MIFGSM, Classifier, Evaluation, ImageNetSubset
 from lit_adv.attacks.base import Attack
-from lit_adv.evaluation.folder import RunFolder
 from lit_adv.models.loading import load_classifier
+from lit_adv.runs.folder import RunFolder
 from tests.support import REPOSITORY, Net, contents, load, outcome, results, samples, save, tiny_vae
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from lit_adv.gaussian import gaussian
+from lit_adv.core.gaussian import gaussian
 from lit_adv.metrics import SDM, Accuracy, AttackSuccessRate, DeltaAccuracy, DestructionRate, quality
 from lit_adv.metrics.rates import wilson_interval
 from tests.support import pictures

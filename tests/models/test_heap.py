@@ -7,7 +7,7 @@ import pytest
 # In a new process, whose heap no other test has shaped.
 PROGRAM = """
 from resource import RUSAGE_SELF, getrusage
-from lit_adv.models.heap import kept_heap
+from lit_adv.models.backends.heap import kept_heap
 
 def faults():
     before = getrusage(RUSAGE_SELF).ru_minflt

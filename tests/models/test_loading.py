@@ -53,7 +53,7 @@ def test_torchvision_names_resolve_their_weights(monkeypatch):
     monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", lambda *_, **__: state)
     model = load_classifier("torchvision:squeezenet1_1")
     assert (model.weights, model.size) == ("torchvision:squeezenet1_1.IMAGENET1K_V1", 224)
-    assert model.mean == (0.485, 0.456, 0.406)
+    assert model.preprocessing.mean == (0.485, 0.456, 0.406)
     assert not torch.equal(ILA(model, steps=2, baseline_steps=1)(X), X)
 
 
@@ -84,7 +84,7 @@ def test_features_of_cnns_vits_and_swins_move(name, options):
     torch.manual_seed(0)
     attack = ILA(timm.create_model(name, **options), steps=4, baseline_steps=1)
     (layers,) = attack.layers(X)
-    assert 0.35 < attack.members[0].survey(X).spans[layers[0]][1] < 0.85
+    assert 0.35 < attack.members[0].anatomy(X).spans[layers[0]][1] < 0.85
     (clean,), (moved,), (noisy,) = (
         attack.members[0].features(images, layers)
         for images in (X, attack(X), X + 16 / 255 * torch.randn_like(X).sign())
@@ -107,9 +107,9 @@ def test_each_model_sees_its_own_size_and_statistics():
     network.register_forward_pre_hook(
         lambda _, inputs: seen.append((inputs[0].shape[-1], round(float(inputs[0].mean()), 4)))
     )
-    for size, mean in ((224, 0.25), (299, 0.5)):
+    for size, mean, shown in ((224, 0.25, 1.5), (299, 0.5, 1.0)):
         Classifier(network, size=size, mean=[mean] * 3, std=[0.5] * 3).logits(torch.ones(1, 3, 64, 64))
-    assert seen == [(224, 1.5), (299, 1.0)]
+        assert seen[-1] == (size, shown)
 
 
 @pytest.mark.parametrize("subfolder", ["", "vae"])

@@ -7,7 +7,7 @@ import torch
 from kornia.geometry.transform import warp_affine
 from torch import Tensor
 
-from lit_adv.engine.draws import Draws
+from lit_adv.core.draws import Draws
 from lit_adv.engine.transforms.base import Transform
 
 AffineForm = Literal["translate", "rotate", "scale", "shear"]

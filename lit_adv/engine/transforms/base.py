@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from lit_adv.engine.draws import Draws
-from lit_adv.engine.transforms.geometry import choose
-from lit_adv.errors import InputError
+from lit_adv.core.draws import Draws
+from lit_adv.core.errors import InputError
+from lit_adv.core.geometry import choose
 
 
 class Transform:

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from lit_adv.engine.draws import Draws
-from lit_adv.engine.transforms.base import Transform
-from lit_adv.engine.transforms.geometry import (
+from lit_adv.core.draws import Draws
+from lit_adv.core.geometry import (
     choose,
     dct_matrix,
     pixel_grid,
@@ -13,6 +12,7 @@ from lit_adv.engine.transforms.geometry import (
     separable,
     source_of,
 )
+from lit_adv.engine.transforms.base import Transform
 
 
 def _locate(positions: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -77,7 +77,7 @@ class BlockEdits(Transform):
         down, across = _Cuts(rows[..., 0], self.blocks, draws), _Cuts(columns[:, 0], self.blocks, draws)
 
         def per_pixel(values: Tensor) -> Tensor:
-            return down.spread(across.spread(values.unflatten(2, (self.blocks, -1)).mT).mT)
+            return down.per_position(across.per_position(values.unflatten(2, (self.blocks, -1)).mT).mT)
 
         edit = draws.integers(len(self.EDITS), 1, count)
         chosen = {name: edit == index for index, name in enumerate(self.EDITS)}
@@ -92,8 +92,8 @@ class BlockEdits(Transform):
                 chosen["flip_columns"] | chosen["turn"],
             )
         )
-        source_row = across.spread(down.sources(roll_down, flip_rows).mT).mT
-        source_column = down.spread(across.sources(roll_right.mT, flip_columns.mT).mT)
+        source_row = across.per_position(down.sources(roll_down, flip_rows).mT).mT
+        source_column = down.per_position(across.sources(roll_right.mT, flip_columns.mT).mT)
         source = (source_row * width + source_column).flatten(2).expand(-1, channels, -1)
         edited = images.flatten(2).gather(2, source).view(images.shape)
 
@@ -119,15 +119,15 @@ class _Cuts:
         self.piece, self.start, self.size = _locate(positions, sizes)
         self.index = positions - self.start
 
-    def spread(self, values: Tensor) -> Tensor:
+    def per_position(self, values: Tensor) -> Tensor:
         """From one row per piece to one row per position."""
         images, channels = (torch.arange(count, device=values.device) for count in values.shape[:2])
         return values[images[:, None, None], channels[:, None], self.piece[:, None]]
 
     def sources(self, roll: Tensor, flip: Tensor) -> Tensor:
         index, start, size = (part[:, None, :, None] for part in (self.index, self.start, self.size))
-        rolled = index - (self.spread(roll) * size).floor()
-        return (start + torch.where(self.spread(flip), size - 1 - index, rolled + size * (rolled < 0))).long()
+        rolled = index - (self.per_position(roll) * size).floor()
+        return (start + torch.where(self.per_position(flip), size - 1 - index, rolled + size * (rolled < 0))).long()
 
     def shrink(self, rate: float) -> tuple[Tensor, Tensor]:
         """Where each position reads from as the pieces shrink, and then as they grow back."""

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from lit_adv.engine.draws import Draws
+from lit_adv.core.draws import Draws
+from lit_adv.core.geometry import dct_matrix, separable
 from lit_adv.engine.transforms.base import Transform
-from lit_adv.engine.transforms.geometry import dct_matrix, separable
 
 
 class Noise(Transform):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lit_adv.engine.draws import Draws
+from lit_adv.core.draws import Draws
+from lit_adv.core.geometry import pixel_grid, sample
 from lit_adv.engine.transforms.base import Transform
-from lit_adv.engine.transforms.geometry import pixel_grid, sample
 
 _IDENTITY = {"flip_y": 1, "flip_x": 1, "roll_y": 0, "roll_x": 0, "angle": 0, "divisor": 1, "rate": 1}
 _OPERATORS: list[dict[str, float]] = [

@@ -1,0 +1,1 @@
+"""Attacks in a VAE's latent space."""

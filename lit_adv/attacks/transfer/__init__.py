@@ -1,0 +1,1 @@
+"""Attacks on pixels that are meant to carry over to other models."""

@@ -1,0 +1,1 @@
+"""How robust one model is: the search, its checks, and the page."""

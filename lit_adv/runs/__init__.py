@@ -1,0 +1,1 @@
+"""The run folder: its schema, its files, and the writing of them."""

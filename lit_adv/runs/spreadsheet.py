@@ -1,0 +1,35 @@
+"""CSV that a spreadsheet opens safely, and `samples.csv`."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+
+from lit_adv.runs.folder import Record
+from lit_adv.runs.manifest import Manifest
+
+
+def csv_lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
+    for row in rows:
+        line = io.StringIO()
+        csv.writer(line).writerow(_inert(cell) for cell in row)
+        yield line.getvalue()
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r")) else cell
+
+
+def sample_rows(manifest: Manifest, records: Sequence[Record]) -> Iterator[list[object]]:
+    columns = [(model, key) for model, row in records[0]["predictions"].items() for key in row]
+    quality = list(records[0]["quality"])
+    yield ["id", "file", "label", "target", *quality, *(f"{model}/{key}" for model, key in columns)]
+    for record in records:
+        yield [
+            record["id"],
+            manifest["inputs"][record["id"]][0],
+            record["label"],
+            record["target"],
+            *(record["quality"][key] for key in quality),
+            *(record["predictions"].get(model, {}).get(key) for model, key in columns),
+        ]
