@@ -14,6 +14,7 @@ from benchmarks import plain
 from benchmarks.rivals import Attack, Shipped, plural, singular
 from lit_adv.models.autoencoder import DEFAULT_VAE
 from lit_adv.models.loading import load_classifier
+from lit_adv.models.preprocessing import sides
 
 RESNET, INCEPTION, VIT = "resnet50.a1_in1k", "inception_v3.tv_in1k", "hf:google/vit-base-patch16-224"
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -96,7 +97,7 @@ def main() -> None:
     print("| Model | Attack | Batch | Steps | Peer, s | Ours, s | Ratio |\n|---|---|--:|--:|--:|--:|--:|")
     for rows, names in (TABLES[table] for table in options.tables):
         for model in map(load_classifier, names):
-            data = lit_adv.ImageNetSubset(options.root, limit=32, size=model.size, batch_size=32)
+            data = lit_adv.ImageNetSubset(options.root, limit=32, size=sides(model.size or 224)[0], batch_size=32)
             batch = next(iter(data.test_dataloader()))
             for name, count, steps, attack, rivals in rows(model, Shipped(model, DEVICE)):
                 inputs = batch.images[:count].to(DEVICE), batch.labels[:count].to(DEVICE)

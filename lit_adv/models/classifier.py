@@ -71,6 +71,10 @@ class Classifier:
         self.architecture = architecture
         self.output = output
         self.defences: tuple[Filter, ...] = ()
+        #: A name that loads it again from any working directory, if it was loaded by name.
+        self.source: str | None = None
+        #: Which of 'size' and 'statistics' were neither declared nor known, and so are checked against the labels.
+        self.assumed: frozenset[str] = frozenset()
         self._loan = Loan(self.network, private)
         self._remembered: dict[int, int] = {}
 
@@ -90,6 +94,10 @@ class Classifier:
         twin = copy.copy(self)
         twin.preprocessing, twin._remembered = preprocessing, {}
         return twin
+
+    def with_class_names(self, names: Sequence[str]) -> "Classifier":
+        """The model for data with these classes. Only a zero-shot model depends on their names."""
+        return self
 
     def behind(self, defence: Filter) -> Self:
         """The model that sees its images through `defence` first."""
