@@ -11,9 +11,11 @@ from torch import Tensor, nn
 from torch.utils.data import DistributedSampler
 
 from lit_adv.attacks.outcome import Outcome
+from lit_adv.attacks.task import Task, bind
 from lit_adv.core.batch import Batch
 from lit_adv.core.errors import InputError, RunError, memory_advice
 from lit_adv.core.signals import exit_on_signal
+from lit_adv.data.module import ImageNetSubset
 from lit_adv.engine.job import Watcher
 from lit_adv.metrics import SDM, Accuracy, AttackSuccessRate, DeltaAccuracy, TargetedSuccessRate
 from lit_adv.models.classifier import Classifier
@@ -22,6 +24,8 @@ from lit_adv.models.classifier import Classifier
 class AttackModule(LightningModule):
     members: list[Classifier]
     targeted: bool
+    #: The data and models that the attack was last bound to.
+    task: Task | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,11 +42,19 @@ class AttackModule(LightningModule):
             }
         )
 
+    @property
+    def default_batch_size(self) -> int:
+        return 16
+
     def attack(self, batch: Batch, seed: int | None = None) -> Outcome:
         raise NotImplementedError
 
     def setup(self, stage: str) -> None:
         check_precision(self.trainer)
+        data = getattr(self.trainer, "datamodule", None)
+        if isinstance(data, ImageNetSubset):
+            targets = self.task.given.targets if self.task and self.task.data is data else []
+            bind(self, data, targets, self.trainer.strategy.root_device)
 
     def on_test_start(self) -> None:
         self._seen = 0

@@ -20,6 +20,7 @@ SUFFIXES |= {".heic", ".heif"}
 MAX_PIXELS = 80_000_000
 #: The file that marks a run folder, whose images are outputs.
 RUN_MARKER = "run.json"
+REPORT_MARKER = ".lit-adv-report"
 _FORMATS = ["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM"]
 
 Resize = Literal["crop", "squash"]
@@ -35,7 +36,7 @@ def find_images(folder: Path) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for parent, folders, files in os.walk(folder, onerror=_refuse_folder, followlinks=True):
         here = Path(parent)
-        if here != folder and (RUN_MARKER in files or _loops_back(here, folder)):
+        if here != folder and (RUN_MARKER in files or REPORT_MARKER in files or _loops_back(here, folder)):
             folders.clear()
             continue
         folders[:] = [name for name in folders if not is_stray(name)]
@@ -75,12 +76,18 @@ def open_image(source: Path | bytes, name: str) -> Image.Image:
 
 
 def decode(
-    source: Path | bytes, name: str, size: int | None = None, resize: Resize = "crop", crop_fraction: float = 1.0
+    source: Path | bytes,
+    name: str,
+    size: int | None = None,
+    resize: Resize = "crop",
+    crop_fraction: float = 1.0,
+    channels: int | None = 3,
 ) -> Tensor:
     """A uint8 tensor of 3×size×size. As in ImageNet's loaders, alpha and EXIF orientation are ignored."""
     with open_image(source, name) as opened:
         try:
-            image = _to_rgb(opened)
+            grey = channels == 1 or (channels is None and opened.mode == "L")
+            image = _to_rgb(opened).convert("L" if grey else "RGB")
         except (OSError, ValueError, SyntaxError) as error:
             raise InputError(f"Cannot read the image {name}: {first_line(error)}") from error
     if size and image.size != (size, size):
@@ -88,7 +95,7 @@ def decode(
         left, top = (image.width - side) / 2, (image.height - side) / 2
         box = (left, top, left + side, top + side) if resize == "crop" else None
         image = image.resize((size, size), Image.Resampling.BICUBIC, box)
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
+    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1).contiguous()
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
@@ -102,5 +109,5 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 def encode(levels: Tensor, kind: str, **options: int) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(levels.permute(1, 2, 0).contiguous().numpy()).save(buffer, kind, **options)
+    Image.fromarray(levels.permute(1, 2, 0).squeeze(2).contiguous().numpy()).save(buffer, kind, **options)
     return buffer.getvalue()

@@ -6,11 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch import LightningDataModule
+from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
-from lit_adv.attacks.label_check import check_dataset
 from lit_adv.core.errors import InputError
 from lit_adv.data.classes import Classes
 from lit_adv.data.dataset import SampleSet
@@ -18,8 +17,6 @@ from lit_adv.data.images import PHOTOS, Resize
 from lit_adv.data.layouts import PREDICTED, Catalog, discover
 from lit_adv.data.samples import Sample, balanced_subset
 from lit_adv.metrics.quality import SSIM_WINDOW
-from lit_adv.models.classifier import Classifier
-from lit_adv.models.identity import digest
 
 MAX_SIZE = 4096
 
@@ -81,7 +78,8 @@ class ImageNetSubset(LightningDataModule):
         self.check_labels = check_labels
         self.seed = seed
         self.num_workers = num_workers
-        self._fitted: dict[str | None, SampleSet] = {}
+        self._datasets: dict[tuple[int, int | None], SampleSet] = {}
+        self._served: tuple[SampleSet, int, bool] | None = None
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -96,26 +94,25 @@ class ImageNetSubset(LightningDataModule):
         """Each sample's digest and size."""
         return [sample.inspect() for sample in self.samples]
 
-    def fitted_to(self, model: Classifier | None, device: torch.device) -> SampleSet:
-        """The images at a surrogate's size, with labels that index its outputs and have been checked against it."""
-        key = digest(model) if model else None
-        if key not in self._fitted:
-            size = self.size or ((model.size or self._own_size()) if model else 224)
-            outputs = model.count_classes(torch.full((1, 3, size, size), 0.5, device=device)) if model else None
-            base = self.catalog.base if self.label_base is None else self.label_base
-            dataset = SampleSet(
-                self.samples, Classes(self.catalog, base, outputs), size, self.resize, self.crop_fraction
-            )
-            if model and self.check_labels:
-                check_dataset(dataset, model, device)
-            self._fitted[key] = dataset
-        return self._fitted[key]
-
-    def _own_size(self) -> int:
+    def own_size(self) -> int | None:
+        """The side that all the images share, if it can be attacked."""
         sides = {side for _, size in self.inspected for side in size}
-        if len(sides) > 1 or not SSIM_WINDOW <= min(sides) <= MAX_SIZE:
-            raise InputError("The surrogate declares no input size and the images give none. Set --data.size.")
-        return min(sides)
+        return min(sides) if len(sides) == 1 and SSIM_WINDOW <= min(sides) <= MAX_SIZE else None
+
+    def dataset(self, size: int, outputs: int | None = None) -> SampleSet:
+        """The images at one size, with labels that index so many outputs."""
+        if (size, outputs) not in self._datasets:
+            base = self.catalog.base if self.label_base is None else self.label_base
+            classes = Classes(self.catalog, base, outputs)
+            self._datasets[size, outputs] = SampleSet(self.samples, classes, size, self.resize, self.crop_fraction)
+        return self._datasets[size, outputs]
+
+    def serve(self, dataset: SampleSet, batch_size: int, targeted: bool) -> None:
+        """Make `test_dataloader` give these images, in batches of this size unless the user chose one."""
+        self._served = dataset, batch_size, targeted
+
+    def fitted_to(self, model: object, device: object) -> SampleSet:
+        return self._served[0] if self._served else self.dataset(self.size or 224)
 
     def settings(self, dataset: SampleSet) -> dict[str, Any]:
         """The arguments that select the same images and labels from any working directory."""
@@ -129,17 +126,16 @@ class ImageNetSubset(LightningDataModule):
             **{name: getattr(self, name) for name in kept},
         }
 
-    def test_dataloader(self) -> DataLoader[Any]:
+    def test_dataloader(self) -> DataLoader[tuple[int, Tensor | str]]:
+        dataset, batch_size, targeted = self._served or (self.dataset(self.size or 224), 16, False)
         trainer = self.trainer
-        attack = trainer.lightning_module if trainer else None
-        device = trainer.strategy.root_device if trainer else torch.device("cpu")
-        dataset = self.fitted_to(getattr(attack, "members", [None])[0], device)
         ranks = trainer.world_size if trainer else 1
-        beside_gpu = 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) // ranks, len(dataset) // 128)
+        beside_gpu = trainer is not None and trainer.strategy.root_device.type != "cpu"
+        workers = min(8, (os.cpu_count() or 1) // ranks, len(dataset) // 128) if beside_gpu else 0
         return DataLoader(
             dataset,
-            batch_size=self.batch_size or getattr(attack, "default_batch_size", 16),
+            batch_size=self.batch_size or batch_size,
             sampler=DistributedSampler(dataset, ranks, trainer.global_rank, False) if trainer and ranks > 1 else None,
-            num_workers=beside_gpu if self.num_workers is None else self.num_workers,
-            collate_fn=functools.partial(dataset.collate, targeted=getattr(attack, "targeted", False)),
+            num_workers=workers if self.num_workers is None else self.num_workers,
+            collate_fn=functools.partial(dataset.collate, targeted=targeted),
         )

@@ -7,8 +7,9 @@ import pytest
 import torch
 from PIL import Image
 
-from lit_adv import Classifier, ImageNetSubset, InputError
+from lit_adv import FGSM, ImageNetSubset, InputError
 from lit_adv.attacks.label_check import check_labels
+from lit_adv.attacks.task import bind
 from tests.support import Net, pictures, save
 
 CPU = torch.device("cpu")
@@ -24,7 +25,7 @@ def lay_out(root, *names, **texts):
 
 def labels_of(root, classes=1000, **options):
     data = ImageNetSubset(root, size=12, check_labels=False, **options)
-    dataset = data.fitted_to(Classifier(Net(classes=classes)), CPU)
+    dataset = bind(FGSM(Net(classes=classes)), data, [], CPU).dataset
     return {sample.id: label for sample, label in zip(dataset.samples, dataset.labels, strict=True)}
 
 
@@ -68,7 +69,7 @@ def test_nips_2017(tmp_path):
     text = 'ImageId,Author,TrueLabel,TargetClass\n12e4,"Doe, J.",1000,1\n0012,x,1,7\n'
     lay_out(tmp_path, "images/12e4.png", "images/0012.png", images_csv=text)
     assert labels_of(tmp_path) == labels_of(tmp_path / "images") == {"0012": 0, "12e4": 999}
-    assert ImageNetSubset(tmp_path).fitted_to(None, CPU).target_classes == [6, 0]
+    assert ImageNetSubset(tmp_path).dataset(12).target_classes == [6, 0]
 
 
 def test_val_rs_is_one_based(tmp_path):
@@ -78,7 +79,7 @@ def test_val_rs_is_one_based(tmp_path):
 def test_transferattack_is_zero_based_unless_told(tmp_path):
     lay_out(tmp_path, "images/a.png", labels_csv="filename,label,targeted_label\na.png,66,3\n")
     assert (labels_of(tmp_path), labels_of(tmp_path, label_base=1)) == ({"a": 66}, {"a": 65})
-    assert ImageNetSubset(tmp_path).fitted_to(None, CPU).target_classes == [3]
+    assert ImageNetSubset(tmp_path).dataset(12).target_classes == [3]
 
 
 def test_ta_bench(tmp_path):
