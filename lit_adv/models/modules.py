@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import TypeVar, cast
 
 import torch
@@ -26,7 +26,7 @@ def modules_of(network: object) -> list[nn.Module]:
         if id(value) not in seen and not isinstance(value, Trainer | type):
             seen[id(value)] = value
             found += [value] if isinstance(value, nn.Module) else []
-            pending += reversed([part for part in _parts(value) if callable(part) or isinstance(part, _CONTAINERS)])
+            pending += reversed([each for part in _parts(value) for each in _worth_a_look(part)])
     return found
 
 
@@ -38,10 +38,24 @@ def _parts(value: object) -> list[object]:
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, FunctionType):
-        named = [value.__globals__.get(name) for name in value.__code__.co_names]
-        return [*_closure(value), value.__defaults__, *(each for each in named if isinstance(each, nn.Module))]
+        named = [value.__globals__.get(name) for name in _names_in(value.__code__)]
+        # Functions of other files are left out, or the walk would go through every library.
+        own = [each for each in named if getattr(each, "__globals__", value.__globals__) is value.__globals__]
+        return [*_closure(value), value.__defaults__, *own]
     children = list(value.children()) if isinstance(value, nn.Module) else []
     return [*children, *(each for each in getattr(value, "__dict__", {}).values() if each is not None)]
+
+
+def _worth_a_look(part: object) -> list[object]:
+    if callable(part) or isinstance(part, _CONTAINERS):
+        return [part]
+    attributes = {} if isinstance(part, ModuleType | Trainer) else getattr(part, "__dict__", {})
+    return [each for each in attributes.values() if isinstance(each, nn.Module)]
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
+    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
 
 
 def _closure(function: FunctionType) -> Iterator[object]:

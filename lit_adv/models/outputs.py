@@ -38,8 +38,12 @@ class _LastSquash(TorchFunctionMode):
     ) -> Tensor:
         result = function(*args, **options or {})
         if function in _SQUASHES and args:
-            self.logits, self.result = args[0], result
+            # A copy, because the network may go on to change its result in place.
+            self.logits, self.result = args[0], result.detach().clone()
         return result
+
+    def gave(self, output: Tensor) -> bool:
+        return self.result is not None and torch.equal(self.result.flatten(), output.flatten())
 
 
 @dataclass(frozen=True)
@@ -71,10 +75,11 @@ class Reading:
             raise InputError(f"{self.name} returned {tuple(output.shape)} for a batch of {len(inputs)} images.")
         if self.kind == "classes":
             return output.reshape(-1).to(inputs.device)
-        rows = output if not self.unsquash or squash is None or squash.logits is None else squash.logits
-        rows = rows.reshape(len(inputs), -1)
+        # A gradient pass relies on the probe. A score does not, in case the network treats some images otherwise.
+        logits = squash.logits if self.unsquash and squash and (output.requires_grad or squash.gave(output)) else None
+        rows = (output if logits is None else logits).reshape(len(inputs), -1)
         rows = rows.to(inputs.device, torch.promote_types(rows.dtype, torch.float32))
-        if self.kind == "probabilities" and not self.unsquash:
+        if self.kind == "probabilities" and logits is None:
             rows = self._log_odds(rows)
         return torch.cat([-rows, rows], 1) / 2 if self.width == 1 else rows[:, self.offset :]
 
@@ -99,9 +104,7 @@ def find_reading(
     part = next(iter(parts)) if len(parts) == 1 else _choose_part(name, network, probe, parts)
     rows = parts[part].reshape(len(probe), -1)
     width = rows.shape[1]
-    unsquash = (
-        squash.logits is not None and squash.result is not None and torch.equal(squash.result.flatten(), rows.flatten())
-    )
+    unsquash = squash.gave(rows)
     if kind is None:
         kind = "probabilities" if unsquash else _kind(rows)
         if kind == "probabilities" and width == 1 and not unsquash and _ends_linear(network, probe, part):

@@ -67,6 +67,22 @@ def test_the_scale_of_the_logits_does_not_protect(scale, squash):
     assert fooled(Around(lambda net, x: squash(scale * net(x)))) >= fooled(NET) - 1 >= 12
 
 
+def test_probabilities_that_change_after_their_softmax_are_read_as_they_are_returned():
+    prior = torch.linspace(0.01, 1, 10).square()
+
+    def reweighted(net, x):
+        probabilities = net(x).softmax(1)
+        return probabilities.mul_(prior).div_(probabilities.sum(1, keepdim=True))
+
+    def overruled(net, x):
+        probabilities = net(x).softmax(1)
+        return torch.where(near(x, X)[:, :, 0, 0], probabilities.roll(1, 1), probabilities)
+
+    for function in (reweighted, overruled):
+        expected = function(NET, X).argmax(1)
+        assert torch.equal(Classifier(Around(function)).predict(X), expected) and not torch.equal(expected, Y)
+
+
 def test_two_unrelated_outputs_are_refused():
     with pytest.raises(InputError, match=r"2 things that could be its logits \(N×10, N×10\)"):
         attacked(Around(lambda net, x: (net(x), net(x.flip(3)))))

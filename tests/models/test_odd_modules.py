@@ -77,6 +77,12 @@ def closed_forward(layer):
     layer.forward = lambda x: 2 * forward(x)
 
 
+def through_a_global(net):
+    script = {"net": net}
+    exec("def helper(x): return [net(each) for each in [x]][0]\ndef predict(x): return helper(x)", script)
+    return script["predict"]
+
+
 ODDITIES = {
     "aliased": lambda net, i: setattr(net, "alias", net.convs[i]),
     "shared weight": lambda net, i: setattr(net.convs[1], "weight", net.convs[2].weight),
@@ -105,6 +111,8 @@ WRAPPERS = {
     "first layer first": lambda net: Wrapper(net, net.convs[0]),
     "hidden": Hidden,
     "function": lambda net: lambda x: net(x),
+    "in an object": lambda net: (lambda box: lambda x: box.net(x))(types.SimpleNamespace(net=net)),
+    "a helper's global": through_a_global,
     "method": lambda net: net.forward,
 }
 

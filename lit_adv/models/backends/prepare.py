@@ -1,6 +1,6 @@
 """The one way to a faster network: try each rewrite, keep the first that matches, and else run the original."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -35,28 +35,32 @@ def prepare(
     for folded in (pairs, {}) if pairs else ({},):
         network = replica(original.network).to(probe.dtype)
         fold_batch_norms(network, folded)
-        # At full precision first, where a wrong copy cannot pass for rounding.
-        if agrees(wide := replace(original, network=network, dtype=probe.dtype), probe[1:]):
-            for dtype in dtypes:
-                for candidate in _candidates(wide, anatomy, dtype):
-                    if agrees(candidate, probe):
-                        return candidate
+        for layout in (torch.channels_last, torch.contiguous_format):
+            # At full precision first, where a wrong copy cannot pass for rounding.
+            if agrees(wide := _copy(original, network, anatomy, layout, probe.dtype), probe):
+                for dtype in dtypes:
+                    if dtype == wide.dtype:
+                        return wide
+                    if agrees(narrow := _copy(original, network, anatomy, layout, dtype), probe[1:]):
+                        return narrow
     return original
 
 
-def _candidates(wide: Backend, anatomy: Anatomy, dtype: torch.dtype) -> Iterator[Backend]:
-    assert isinstance(wide.network, nn.Module)
-    network = replica(wide.network).to(dtype)
+def _copy(
+    original: Backend, folded: nn.Module, anatomy: Anatomy, layout: torch.memory_format, dtype: torch.dtype
+) -> Backend:
+    network = replica(folded).to(dtype)
+    backend = replace(original, network=network, dtype=dtype, layout=layout)
+    if layout != torch.channels_last:
+        return backend
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d):
-            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    fast = replace(wide, network=network, dtype=dtype, layout=torch.channels_last)
-    if wide.device.type == "cpu":
-        cpu.use_fast_convolutions(network)
-        attention = (MatrixAttention,) if anatomy.has_attention and dtype == torch.bfloat16 else ()
-        fast = replace(fast, modes=attention + _linears(anatomy.has_token_linears and dtype == torch.float32))
-    yield fast
-    yield replace(wide, network=replica(wide.network).to(dtype), dtype=dtype)
+            layer.to(memory_format=layout)  # type: ignore[call-overload]
+    if original.device.type != "cpu":
+        return backend
+    cpu.use_fast_convolutions(network)
+    attention = (MatrixAttention,) if anatomy.has_attention and dtype == torch.bfloat16 else ()
+    return replace(backend, modes=attention + _linears(anatomy.has_token_linears and dtype == torch.float32))
 
 
 def _linears(wanted: bool) -> tuple[type[cpu.OneDnnLinears], ...]:
