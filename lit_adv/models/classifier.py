@@ -1,9 +1,9 @@
 """A model: a network with its preprocessing and any defences, which says what it offers."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -26,6 +26,7 @@ from lit_adv.models.traits import Offer, Randomness, Traits, find_traits, has_gr
 
 #: How many draws vote on the prediction of a model whose randomness no seed controls.
 VOTES = 15
+T = TypeVar("T")
 
 
 class Classifier:
@@ -108,6 +109,10 @@ class Classifier:
     def in_use(self) -> AbstractContextManager[None]:
         """Every method does this by itself. Around many calls it saves looking for changes before each."""
         return self._loan.open()
+
+    def remember(self, key: Hashable, find: Callable[[], T]) -> T:
+        """Work something out once, for as long as the network and its preprocessing stay as they are."""
+        return self._loan.fact((key, self.preprocessing, self.offset, self.output, self.defences), find)
 
     def inputs(self, images: Tensor, draws: Draws | None = None, smaller: Sequence[int] | None = None) -> Tensor:
         """What the network gets. A random defence draws from `draws`, by default by each image's own pixels."""
