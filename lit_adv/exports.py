@@ -5,12 +5,15 @@ from lit_adv.attacks.composed import Composed
 from lit_adv.attacks.controls import Precomputed, RandomNoise
 from lit_adv.attacks.latent.magic import LatentMagic
 from lit_adv.attacks.pixel import PixelAttack
+from lit_adv.attacks.query.square import Square
 from lit_adv.attacks.transfer.augmented import AIMIFGSM, BSR, DEM, DIMIFGSM, OPS, SIA, SIM, SSM, Admix
 from lit_adv.attacks.transfer.estimated import MEF, NIFGSM, PGN, SGM, TIMIFGSM, VMIFGSM
 from lit_adv.attacks.transfer.features import BFA, FIA, ILPD, TAP
 from lit_adv.attacks.transfer.gradient import FGSM, IFGSM, MIFGSM, PGD
 from lit_adv.attacks.transfer.guided import DGILA, DGILAPP, ILA, ILAPP, TRAP
 from lit_adv.attacks.transfer.ours import FastTransfer, SubtleTransfer
+from lit_adv.attacks.white_box.apgd import APGD
+from lit_adv.attacks.white_box.worst_case import WorstCase
 from lit_adv.core.errors import InputError, RunError
 from lit_adv.core.settings import setting
 from lit_adv.data.module import ImageNetSubset
@@ -20,6 +23,7 @@ from lit_adv.reporting.board import Board
 
 __all__ = [
     "AIMIFGSM",
+    "APGD",
     "BFA",
     "BSR",
     "DEM",
@@ -60,6 +64,8 @@ __all__ = [
     "Precomputed",
     "RandomNoise",
     "RunError",
+    "Square",
     "SubtleTransfer",
+    "WorstCase",
     "setting",
 ]

@@ -60,11 +60,12 @@ def add_levels(clean: Tensor, levels: Tensor) -> Tensor:
 
 
 class Ball(Space):
-    """Each image stays within `eps` of its original."""
+    """Each image stays within `eps` of its original. Without `rounding`, results stay floats."""
 
-    def __init__(self, eps: float, random_start: bool = False) -> None:
+    def __init__(self, eps: float, random_start: bool = False, rounding: bool = True) -> None:
         self.eps = eps
         self.random_start = random_start
+        self.rounding = rounding
         #: `eps`, or one radius per image as N×1×1×1.
         self.radius: float | Tensor = eps
 
@@ -78,12 +79,12 @@ class Ball(Space):
 class LinfBall(Ball):
     """No pixel moves further than `eps`."""
 
-    def __init__(self, eps: float = 16 / 255, random_start: bool = False) -> None:
+    def __init__(self, eps: float = 16 / 255, random_start: bool = False, rounding: bool = True) -> None:
         if not 0 <= eps < 1:
             raise InputError(f"eps is {eps:g}, but images lie in [0, 1]. For {eps:g} levels, write {eps:g}/255.")
-        if eps > 0 and _whole_levels(eps) == 0:
+        if rounding and eps > 0 and whole_levels(eps) == 0:
             raise InputError(f"eps is {eps:g}, less than one 8-bit level (1/255), so no saved image could change.")
-        super().__init__(eps, random_start)
+        super().__init__(eps, random_start, rounding)
 
     def start(self, job: Job, draws: Draws) -> Tensor:
         clean = super().start(job, draws)
@@ -94,21 +95,23 @@ class LinfBall(Ball):
         return variable.clamp(self.low, self.high)
 
     def round_inside(self, images: Tensor, clean: Tensor) -> Tensor:
-        levels = _whole_levels(self.radius)
+        if not self.rounding:
+            return images.clamp(clean - self.radius, clean + self.radius).clamp(0, 1)
+        levels = whole_levels(self.radius)
         return add_levels(clean, ((images - clean) * 255).round().clamp(-levels, levels))  # type: ignore[arg-type]
 
 
-def _whole_levels(radius: float | Tensor) -> float | Tensor:
+def whole_levels(radius: float | Tensor) -> float | Tensor:
     return (radius * 255 + 1e-4) // 1
 
 
 class L2Ball(Ball):
     """Each image's perturbation has an L2 norm of at most `eps`."""
 
-    def __init__(self, eps: float, random_start: bool = False) -> None:
+    def __init__(self, eps: float, random_start: bool = False, rounding: bool = True) -> None:
         if not 0 <= eps < math.inf:
             raise InputError(f"eps must be a finite number of at least 0, not {eps}.")
-        super().__init__(eps, random_start)
+        super().__init__(eps, random_start, rounding)
 
     def start(self, job: Job, draws: Draws) -> Tensor:
         clean = super().start(job, draws)
@@ -128,6 +131,11 @@ class L2Ball(Ball):
         return (self.clean + shift * share.clamp(max=1)).clamp(0, 1)
 
     def round_inside(self, images: Tensor, clean: Tensor) -> Tensor:
+        if not self.rounding:
+            shift = images - clean
+            share = self.radius / broadcast(safe_divisor(l2_norm(shift)), shift)
+            return torch.where(share < 1, clean + shift * share, images).clamp(0, 1)
+
         def fits(rounded: Tensor) -> Tensor:
             return (broadcast(l2_norm(rounded - clean), clean) <= self.radius).flatten()
 

@@ -9,9 +9,10 @@ from lit_adv.core.per_image import broadcast
 class Tracker:
     """The highest loss wins. So that it is judged as it will be saved, the phase's space must render 8-bit images."""
 
-    def __init__(self, clean: Tensor) -> None:
-        self.best = clean.clone()
-        self.loss = clean.new_full((len(clean),), -torch.inf)
+    def __init__(self, images: Tensor, loss: Tensor | None = None) -> None:
+        """`images` stand until a try beats their `loss`. Without one, any try does."""
+        self.best = images.clone()
+        self.loss = images.new_full((len(images),), -torch.inf) if loss is None else loss.clone()
 
     def consider(self, images: Tensor, loss: Tensor) -> None:
         better = loss > self.loss

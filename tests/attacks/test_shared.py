@@ -19,6 +19,7 @@ from lit_adv.engine.objectives import Classification
 from lit_adv.engine.spaces import LinfBall
 from lit_adv.engine.transforms import BlockShuffle, Flip
 from lit_adv.engine.updates import Momentum
+from lit_adv.models.traits import Offer
 from tests.support import DEVICES, Net, pictures, save, tiny_vae
 
 CRAFTING = [name for name in ATTACKS if name != "Precomputed"]
@@ -33,6 +34,7 @@ SMALL = {
     "noises": 2,
     "chains": 2,
     "passes": 8,
+    "queries": 40,
 }
 IMAGES = pictures(4, dtype=torch.float64)
 LABELS = Net().double()(IMAGES).argmax(1)
@@ -140,7 +142,7 @@ def test_a_zero_gradient_on_one_image_leaves_the_others_alone(name):
     assert torch.equal(make(name, model)(IMAGES, LABELS)[1:], default_result(name)[1:])
 
 
-@pytest.mark.parametrize("name", OPTIMISING)
+@pytest.mark.parametrize("name", [name for name in OPTIMISING if ATTACKS[name].needs >= Offer.GRADIENTS])
 def test_a_model_without_a_gradient_is_refused(name):
     with pytest.raises(lit_adv.InputError, match=r"gives no gradient.*lit-adv audit"):
         make(name, Blocked(lambda x: torch.tensor(True)))(IMAGES, LABELS)
@@ -183,7 +185,7 @@ OTHER_VALUES = {
     "baseline_steps": 3, "form": "projection", "beta": 0.1, "ridge": 0.01, "aligned": True, "resize_rate": 1.3,
     "lr": 0.02, "optimizer": "ascent", "space": LinfBall(4 / 255), "transforms": [Flip()],
     "objective": Classification("logit"), "update": Momentum(1 / 255), "passes": 12,
-    "min_ssim": 0.99, "min_psnr": 36.0, "defence": "blur:1",
+    "min_ssim": 0.99, "min_psnr": 36.0, "defence": "blur:1", "rounding": False, "queries": 2,
 }  # fmt: skip
 DETERMINISTIC = "FGSM IFGSM MIFGSM NIFGSM TIMIFGSM SGM SIM TAP BFA ILA DGILA ILAPP DGILAPP LatentMagic"
 # Settings that have no effect on their own, by design.
@@ -192,6 +194,10 @@ IDLE = {name: {"seed"} for name in DETERMINISTIC.split()} | {
     "FIA": {"loss"},
     "SubtleTransfer": {"vae"},
     "Composed": {"seed", "layer", "estimator"},
+    # `draws` needs a random model, and this one breaks before `effort` or a random start has a say: see test_white_box.
+    "WorstCase": {"draws", "effort", "seed"},
+    "APGD": {"draws"},
+    "Square": {"draws", "precision"},
 }
 
 
@@ -199,7 +205,7 @@ IDLE = {name: {"seed"} for name in DETERMINISTIC.split()} | {
 def test_every_setting_changes_the_output(name, tmp_path):
     save(pictures(1, seed=9)[0], tmp_path / "partner.png")
     others = OTHER_VALUES | {"surrogate": Net(1), "vae": tiny_vae(1), "pool": str(tmp_path)}
-    others |= {"space": "latent"} if name == "SubtleTransfer" else {}
+    others |= {"SubtleTransfer": {"space": "latent"}, "APGD": {"loss": "dlr"}}.get(name, {})
     for setting in sorted(set(settings_of(name)) - IDLE.get(name, set()) - {"norm"}):
         assert not torch.equal(make(name, **{setting: others[setting]})(IMAGES, LABELS), default_result(name)), setting
 
