@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import torch
+from pydantic import JsonValue
 from torch import Tensor
 
 from lit_adv.metrics.quality import ssim
@@ -25,6 +26,8 @@ class Outcome:
     gradient_dtype: torch.dtype = torch.float32
     #: Which images had no gradient in any step.
     stalled: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.bool))
+    #: What the attack found out about each image, for its record.
+    findings: list[dict[str, JsonValue]] = field(default_factory=list)
     #: By model, then by 'clean', 'baseline' or 'adversarial'.
     predictions: dict[str, dict[str, Tensor]] = field(default_factory=dict)
     #: SSIM against the clean image, by 'baseline' or 'adversarial'.

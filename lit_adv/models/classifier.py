@@ -193,7 +193,7 @@ class Classifier:
 
     def logits(self, images: Tensor, draws: Draws | None = None) -> Tensor:
         """From the network as it was given, at full precision. Probabilities come as their logarithms."""
-        outputs = self._outputs(images, draws)
+        outputs = self.outputs(images, draws)
         if outputs.ndim == 1:
             raise InputError(f"{self.name} gives only classes, and no scores.")
         return outputs
@@ -202,7 +202,7 @@ class Classifier:
         """A random model treats an image alike under equal `draws`, so that a change of answer is not by chance."""
         with self.in_use():
             votes = VOTES if self.traits(images).randomness is Randomness.UNSEEDED else 1
-            outputs = [self._outputs(images, draws) for _ in range(votes)]
+            outputs = [self.outputs(images, draws) for _ in range(votes)]
         classes = [each if each.ndim == 1 else each.argmax(1) for each in outputs]
         return classes[0] if votes == 1 else torch.stack(classes).mode(0).values
 
@@ -215,7 +215,8 @@ class Classifier:
             self._remembered.update(zip([keys[row] for row in new], self.predict(images[new]).tolist(), strict=True))
         return torch.tensor([self._remembered[key] for key in keys], device=images.device)
 
-    def _outputs(self, images: Tensor, draws: Draws | None) -> Tensor:
+    def outputs(self, images: Tensor, draws: Draws | None = None) -> Tensor:
+        """One draw of the logits, or of the classes if the model gives no more."""
         with self.in_use(), full_precision(images.device):
             traits = self.traits(images)
             inputs = self.inputs(images.to(torch.promote_types(traits.plain.dtype, torch.float32)), draws)
