@@ -10,11 +10,17 @@ from torch.nn import functional as F
 
 #: A side, or a height and a width.
 Size = int | tuple[int, int]
+#: All that can be assumed about a model, where nothing was declared.
+GUESSED = frozenset({"size", "statistics"})
 _LUMA = (0.299, 0.587, 0.114)
 
 
 def sides(size: Size) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size
+
+
+def as_size(height: int, width: int) -> Size:
+    return height if height == width else (height, width)
 
 
 @dataclass(frozen=True)
