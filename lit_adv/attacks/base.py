@@ -1,6 +1,7 @@
 """What every attack shares: its settings, its surrogate, and the way from a batch to 8-bit images."""
 
 import dataclasses
+import math
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -18,10 +19,13 @@ from lit_adv.attacks.outcome import Outcome
 from lit_adv.core.batch import UNKNOWN, Batch
 from lit_adv.core.draws import Draws
 from lit_adv.core.errors import InputError, RunError, memory_advice
+from lit_adv.core.memory import in_pieces
 from lit_adv.core.settings import Rule, class_path, init_args, plain, setting
 from lit_adv.engine.job import Job
+from lit_adv.engine.replay import Replays
 from lit_adv.engine.spaces import Space
 from lit_adv.models.backends.cpu import images_in_cpu_pass
+from lit_adv.models.backends.cuda import check_card, images_in_gpu_pass
 from lit_adv.models.backends.heap import kept_heap
 from lit_adv.models.filters import load_filter
 from lit_adv.models.layers import KNOWN_LAYERS, resolve_layers
@@ -54,6 +58,9 @@ class Attack(Configured):
 
     def __post_init__(self) -> None:
         AttackModule.__init__(self)
+        self.replays = Replays()
+        #: By device and image shape: the size of a pass, where a larger one has run out of memory.
+        self._fitting: dict[tuple[torch.device, torch.Size], int] = {}
         self.check()
         given = self.surrogate if isinstance(self.surrogate, list | tuple) else [self.surrogate]
         if not given:
@@ -72,7 +79,8 @@ class Attack(Configured):
 
     @property
     def default_batch_size(self) -> int:
-        return max(4, 16 // self.activation_scale)
+        on_gpu = self.task is not None and not self.task.probe.is_cpu
+        return self.rows_in_pass(self.task.probe) if self.task and on_gpu else max(4, 16 // self.activation_scale)
 
     def craft(self, job: Job) -> Tensor:
         """Return the adversarial images. They are rounded to 8 bits afterwards, inside the budget."""
@@ -128,6 +136,7 @@ class Attack(Configured):
 
     def attack(self, batch: Batch, seed: int | None = None) -> Outcome:
         seed = self.seed if seed is None else seed
+        check_card(batch.images.device)
         with full_precision(batch.images.device), memory_advice(), kept_heap(), ExitStack() as loans:
             for member in self.members:
                 loans.enter_context(member.in_use())
@@ -140,11 +149,9 @@ class Attack(Configured):
             surrogate = Surrogate(
                 self.members, self.layers(clean), self.precision, clean, self.needs, seed, default_layers
             )
-            job = Job(clean, labels, target_classes, batch.ids, draws, surrogate, self.watchers)
+            job = Job(clean, labels, target_classes, batch.ids, draws, surrogate, self.watchers, replays=self.replays)
             started = time.perf_counter()
-            size = self.images_at_once(clean)
-            parts = [job.part(slice(row, row + size)) for row in range(0, len(clean), size)]
-            images = torch.cat([self._crafted(part) for part in parts])
+            parts, images = self._crafted_in_parts(job)
             reconstructions = [part.reconstruction for part in parts if part.reconstruction is not None]
             surrogate.cost.seconds = time.perf_counter() - started
         return Outcome(
@@ -170,10 +177,44 @@ class Attack(Configured):
             )
         return stalled
 
+    def rows_in_pass(self, images: Tensor) -> int:
+        """How many images like these, or copies of them, go through the networks at once."""
+        dtype = gradient_dtype(self.precision, images)
+        if images.is_cpu:
+            return max(1, images_in_cpu_pass(images, dtype) // self.activation_scale)
+        sizes = [images.shape[2:], *(member.traits(images).input_shape[1:] for member in self.members)]
+        return images_in_gpu_pass(
+            images.device, max(map(math.prod, sizes)), dtype, self.activation_scale * len(self.members)
+        )
+
     def images_at_once(self, images: Tensor) -> int:
-        """How many images `craft` gets."""
-        fitting = max(1, images_in_cpu_pass(images, gradient_dtype(self.precision, images)) // self.activation_scale)
-        return min(fitting, len(images)) if images.is_cpu else len(images)
+        """The most images that `craft` gets."""
+        return self.rows_in_pass(images)
+
+    def _crafted_in_parts(self, job: Job) -> tuple[list[Job], Tensor]:
+        """A part that runs out of memory starts again at half the size, and the size stays so."""
+        key, cost = (job.images.device, job.images.shape[1:]), job.surrogate.cost
+        size = self._fitting.get(key) or self.images_at_once(job.images)
+        batches = sum(self.trainer.num_test_batches) if self._trainer and self.trainer.testing else 1  # type: ignore[arg-type]
+        self.replays.weight = self.activation_scale * batches * math.ceil(len(job.images) / size)
+
+        def crafted(rows: slice) -> tuple[Job, Tensor]:
+            part, room, before = job.part(rows), rows.stop - rows.start, dataclasses.replace(cost)
+            if room < min(size, self._fitting.get(key, size)):
+                self._fitting[key] = room
+                self.replays.kept.clear()
+            # A CPU takes copies one by one, which is faster there.
+            part.rows_in_pass = 1 if job.images.is_cpu else room
+            try:
+                return part, self._crafted(part)
+            except BaseException:
+                vars(cost).update(vars(before))
+                raise
+
+        # On a CPU, a size beyond the batch would only be halved in vain.
+        size = min(size, len(job.images)) if job.images.is_cpu else size
+        parts, images = zip(*in_pieces(crafted, len(job.images), size), strict=True)
+        return list(parts), torch.cat(images)
 
     def _crafted(self, job: Job) -> Tensor:
         job.surrogate.restart()

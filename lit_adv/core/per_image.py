@@ -26,6 +26,11 @@ def broadcast(scalars: Tensor, over: Tensor) -> Tensor:
     return scalars.view(-1, *[1] * (over.ndim - 1))
 
 
+def stacked(values: Tensor, copies: int) -> Tensor:
+    """The batch so many times in a row."""
+    return values.expand(copies, *values.shape).flatten(0, 1)
+
+
 def unit_l2(values: Tensor) -> Tensor:
     return values / broadcast(safe_divisor(l2_norm(values)), values)
 

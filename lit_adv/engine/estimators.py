@@ -1,9 +1,10 @@
 """Estimators: where gradients are taken within a step, and how they combine.
 
-Copies run one after another, so memory does not grow with their number.
+Copies run in groups that fill a pass, so memory does not grow with their number.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -11,10 +12,19 @@ from torch import Tensor
 from lit_adv.core.draws import Draws
 from lit_adv.core.errors import InputError
 from lit_adv.core.gaussian import gaussian
-from lit_adv.core.per_image import unit_mean
+from lit_adv.core.per_image import stacked, unit_mean
 
-#: The objective's gradient at some images, through the view that is drawn for a numbered copy.
-Gradient = Callable[[Tensor, int], Tensor]
+
+@dataclass
+class Gradient:
+    """The objective's gradient at some images, through the view that is drawn for a numbered copy."""
+
+    function: Callable[[Tensor, Sequence[int]], Tensor]
+    #: How many copies one call may take. Their images are stacked along the batch.
+    copies_at_once: int = 1
+
+    def __call__(self, images: Tensor, copies: int | Sequence[int]) -> Tensor:
+        return self.function(images, [copies] if isinstance(copies, int) else copies)
 
 
 class Estimator:
@@ -34,13 +44,19 @@ class Mean(Estimator):
         self.copies = copies
 
     def __call__(self, gradient: Gradient, images: Tensor, draws: Draws) -> Tensor:
-        return self.mean(lambda copy: gradient(images, copy))
+        groups = -(-self.copies // gradient.copies_at_once)
+        size, result = -(-self.copies // groups), None
+        for first in range(0, self.copies, size):
+            copies = range(first, min(first + size, self.copies))
+            terms = self.terms(gradient, stacked(images, len(copies)), draws.of_copies(copies))
+            term = terms if len(copies) == 1 else terms.unflatten(0, (len(copies), -1)).sum(0)
+            result = term if result is None else result + term
+        assert result is not None
+        return result if self.copies == 1 else result / self.copies
 
-    def mean(self, term: Callable[[int], Tensor]) -> Tensor:
-        result = term(0)
-        for copy in range(1, self.copies):
-            result = result + term(copy)
-        return result / self.copies
+    def terms(self, gradient: Gradient, images: Tensor, draws: Draws) -> Tensor:
+        """What each of `draws.copies` adds to the mean, stacked as their images are."""
+        return gradient(images, draws.copies)
 
 
 class Neighbourhood(Mean):
@@ -50,11 +66,11 @@ class Neighbourhood(Mean):
         super().__init__(copies)
         self.radius = radius
 
-    def neighbour(self, images: Tensor, draws: Draws, copy: int) -> Tensor:
-        return images + draws.of_copy(copy).within(self.radius, *images.shape[1:])
+    def neighbours(self, images: Tensor, draws: Draws) -> Tensor:
+        return images + draws.within(self.radius, *images.shape[1:])
 
-    def __call__(self, gradient: Gradient, images: Tensor, draws: Draws) -> Tensor:
-        return self.mean(lambda copy: gradient(self.neighbour(images, draws, copy), copy))
+    def terms(self, gradient: Gradient, images: Tensor, draws: Draws) -> Tensor:
+        return gradient(self.neighbours(images, draws), draws.copies)
 
 
 class VarianceTuning(Neighbourhood):
@@ -78,12 +94,10 @@ class NormPenalty(Neighbourhood):
         self.step_size = step_size
         self.balance = balance
 
-    def __call__(self, gradient: Gradient, images: Tensor, draws: Draws) -> Tensor:
-        def mixed(point: Tensor, copy: int) -> Tensor:
-            here = gradient(point, copy)
-            return here.lerp(gradient(point - self.step_size * unit_mean(here), copy), self.balance)
-
-        return super().__call__(mixed, images, draws)
+    def terms(self, gradient: Gradient, images: Tensor, draws: Draws) -> Tensor:
+        points = self.neighbours(images, draws)
+        here = gradient(points, draws.copies)
+        return here.lerp(gradient(points - self.step_size * unit_mean(here), draws.copies), self.balance)
 
 
 class ExpectedFlatness(Neighbourhood):
@@ -97,13 +111,11 @@ class ExpectedFlatness(Neighbourhood):
     def start(self, images: Tensor) -> None:
         self.memory = images.new_zeros(self.copies, *images.shape)
 
-    def __call__(self, gradient: Gradient, images: Tensor, draws: Draws) -> Tensor:
-        def pushed(point: Tensor, copy: int) -> Tensor:
-            found = gradient(point.add(self.memory[copy], alpha=self.push), copy)
-            self.memory[copy].mul_(-self.decay).add_(unit_mean(found))
-            return found
-
-        return super().__call__(pushed, images, draws)
+    def terms(self, gradient: Gradient, images: Tensor, draws: Draws) -> Tensor:
+        memory = self.memory[draws.copies[0] : draws.copies[-1] + 1].flatten(0, 1)
+        found = gradient(self.neighbours(images, draws).add(memory, alpha=self.push), draws.copies)
+        memory.mul_(-self.decay).add_(unit_mean(found))
+        return found
 
 
 class Smoothed(Estimator):

@@ -1,10 +1,10 @@
 """Objectives on hidden features that need no baseline attack: TAP, FIA, BFA and ILPD."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction, FunctionCtx
 from torch.nn import functional as F
 
 from lit_adv.core.draws import Draws
@@ -25,14 +25,14 @@ class _RootDistance(torch.autograd.Function):
     """‖signed_root(features) − clean‖² per image, with a zero gradient at 0, where the formula's is NaN."""
 
     @staticmethod
-    def forward(ctx: Any, features: Tensor, clean: Tensor) -> Tensor:
+    def forward(ctx: FunctionCtx, features: Tensor, clean: Tensor) -> Tensor:
         inverse = _inverse_root(features)
         gap = (features * inverse).sub_(clean)
         ctx.save_for_backward(inverse.mul_(gap))
         return total(gap.square_())
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: BackwardCFunction, gradient: Tensor) -> tuple[Tensor, None]:
         (slope,) = ctx.saved_tensors
         return slope * broadcast(gradient, slope), None
 
@@ -120,6 +120,7 @@ class DecayedFeatures(Objective):
     """ILPD: the class loss after the layer's features are pulled towards those of a noisy clean image."""
 
     reads_features = True
+    stateless = True
 
     def __init__(self, keep: float = 0.1, noise: float = 0.05, loss: Loss = "ce") -> None:
         self.keep = keep

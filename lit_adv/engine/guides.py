@@ -74,6 +74,9 @@ class AlignedShift(Objective):
 class Regression(Objective):
     """ILA++'s first-phase loss, which also regresses the iterates' losses on their unit-length feature shifts."""
 
+    # It collects its rows in Python.
+    replayable = False
+
     def __init__(self, clean: list[Tensor], loss: Loss = "ce", ridge: float | None = None) -> None:
         self.clean = clean
         self.loss = loss

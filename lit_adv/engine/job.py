@@ -1,12 +1,14 @@
 """What an attack works on, and what its watchers see."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from lit_adv.core.draws import Draws
+from lit_adv.core.per_image import stacked
+from lit_adv.engine.replay import Replays
 from lit_adv.models.surrogate import Surrogate
 
 
@@ -26,6 +28,9 @@ class Job:
     reconstruction: Tensor | None = None
     #: Which images have had no gradient in any step so far. None before the first phase.
     stalled: Tensor | None = None
+    #: How many images may go through the network at once. Where the batch is smaller, its copies fill the pass.
+    rows_in_pass: int = 1
+    replays: Replays = field(default_factory=Replays)
 
     @property
     def classes(self) -> Tensor:
@@ -49,6 +54,17 @@ class Job:
             draws=Draws(self.draws.keys[rows]),
             reconstruction=None,
             stalled=None,
+        )
+
+    def stacked(self, copies: int) -> "Job":
+        """The batch so many times in a row."""
+        return replace(
+            self,
+            images=stacked(self.images, copies),
+            labels=stacked(self.labels, copies),
+            target_classes=None if self.target_classes is None else stacked(self.target_classes, copies),
+            ids=[*self.ids] * copies,
+            draws=self.draws.of_copies(range(copies)),
         )
 
 

@@ -1,16 +1,20 @@
 """The loop that every attack runs."""
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from lit_adv.core.draws import Draws
+from lit_adv.core.ahead import ahead
+from lit_adv.core.draws import Draws, Schedule
 from lit_adv.core.errors import InputError, RunError
-from lit_adv.engine.estimators import Estimator, Mean
+from lit_adv.engine.estimators import Estimator, Gradient, Mean
 from lit_adv.engine.job import Job, Step
 from lit_adv.engine.objectives import Objective
+from lit_adv.engine.parts import is_replayable
 from lit_adv.engine.spaces import Space
 from lit_adv.engine.tracker import Tracker
 from lit_adv.engine.transforms import Chain, Transform
@@ -38,56 +42,69 @@ class Search:
         phase.objective.start(job)
         phase.update.start(self.variable)
         phase.estimator.start(job.images)
-        steps = range(job.steps_done, job.steps_done + phase.steps)
-        self._codes = job.draws.keys.new_tensor([Draws.code(step) for step in steps])
-        self._step = self._codes.new_zeros(1)
-        #: Each image's largest gradient so far. A NaN stays in it, where its sign would pass for a weak attack.
-        self.peak = job.images.new_zeros(len(job.images))
+        #: A random model draws by the number of the pass, which only Python counts.
+        self.replayable = is_replayable(phase) and not job.surrogate.is_random
+        self._schedule = Schedule(job.draws, range(job.steps_done, job.steps_done + phase.steps))
+        stacks = self.replayable and phase.objective.stateless
+        self._copies_at_once = max(1, job.rows_in_pass // len(job.images)) if stacks else 1
+        self._objectives = {1: phase.objective}
+        #: The sum of each image's largest gradients. A NaN stays in it, where its sign would pass for a weak attack.
+        self.pull = job.images.new_zeros(len(job.images))
 
     def step(self) -> tuple[Tensor, Tensor]:
         """Move the variable once. Returns the loss, and the images that it was taken at."""
         phase, variable = self.phase, self.variable
-        draws, losses = self.job.draws.at(self._codes[self._step]), list[Tensor]()
+        draws, losses = self._schedule.now(tabled=self.replayable), list[Tensor]()
         images, pull_back = phase.space.render(phase.update.look_ahead(variable).clone())
-        gradient = pull_back(phase.estimator(partial(self._gradient, draws, losses), images, draws.at("estimator")))
-        loss = losses[0] if len(losses) == 1 else torch.stack(losses).mean(0)
-        torch.maximum(self.peak, gradient.abs().flatten(1).amax(1) + 0 * loss, out=self.peak)
+        at_images = Gradient(partial(self._gradient, draws, losses), self._copies_at_once)
+        gradient = pull_back(phase.estimator(at_images, images, draws.at("estimator")))
+        loss = losses[0] if len(losses) == 1 else torch.cat(losses)
+        loss = loss if len(loss) == len(images) else loss.view(-1, len(images)).mean(0)
+        self.pull += gradient.abs().flatten(1).amax(1) + 0 * loss
         if phase.tracker:
             phase.tracker.consider(images, loss)
         phase.objective.advance(images)
         phase.update.observe(loss)
         variable.copy_(phase.space.project(phase.update(variable, gradient, phase.space)))
-        self._step += 1
+        self._schedule.step += 1
         return loss, images
 
-    def _gradient(self, draws: Draws, losses: list[Tensor], images: Tensor, copy: int) -> Tensor:
-        draws, transform = draws.of_copy(copy), self.phase.transform
+    def _gradient(self, draws: Draws, losses: list[Tensor], images: Tensor, copies: Sequence[int]) -> Tensor:
+        draws, transform, objective = draws.of_copies(copies), self.phase.transform, self._objective(len(copies))
         with torch.enable_grad():
             images = images.detach().requires_grad_()
-            loss = self.phase.objective(images, lambda shown: transform(shown, draws.at("view")), draws.at("objective"))
+            loss = objective(images, lambda shown: transform(shown, draws.at("view")), draws.at("objective"))
             losses.append(loss.detach())
             if not loss.requires_grad:
                 raise InputError("The attack's loss has no gradient with respect to the images.")
             return torch.autograd.grad(loss.sum(), images)[0].contiguous()
 
+    def _objective(self, copies: int) -> Objective:
+        if copies not in self._objectives:
+            with ahead():
+                self._objectives[copies] = copy(self.phase.objective)
+                self._objectives[copies].start(self.job.stacked(copies))
+        return self._objectives[copies]
+
 
 def run(phase: Phase, job: Job) -> Tensor:
     """Raise the phase's objective from the job's clean images, and return the last iterate or the tracker's best."""
     search = Search(phase, job)
+    faster = job.replays.steps(search.step, phase.steps, job.surrogate.cost, job.images.device)
     for _ in range(phase.steps):
         before = search.variable.clone() if job.watchers else search.variable
-        loss, images = search.step()
+        loss, images = (search.replayable and next(faster, None)) or search.step()
         for watch in job.watchers:
             watch(Step(job, job.steps_done, loss, images, partial(_result, phase.space, before, job.images)))
         job.steps_done += 1
 
     images = phase.space.images(search.variable)
-    if not (search.peak.isfinite().all() & images.isfinite().all()):
+    if not (search.pull.isfinite().all() & images.isfinite().all()):
         raise RunError(
             "The attack met a NaN or an infinity in a loss, a gradient or a decoded image. "
             "Check the model's weights, or try --model.precision fp32."
         )
-    job.stalled = (search.peak == 0) & (True if job.stalled is None else job.stalled)
+    job.stalled = (search.pull == 0) & (True if job.stalled is None else job.stalled)
     return phase.tracker.best if phase.tracker else images
 
 

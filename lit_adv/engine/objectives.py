@@ -23,6 +23,8 @@ _LOWEST_ODDS = -13.8
 class Objective:
     #: Whether it calls `surrogate.features` or `surrogate.both`, which need a layer.
     reads_features = False
+    #: Whether it keeps nothing but its job, so that several copies can go through it as one batch.
+    stateless = False
 
     def start(self, job: Job) -> None:
         """Take up a batch."""
@@ -57,6 +59,8 @@ def cross_entropy(logits: Tensor, classes: Tensor) -> Tensor:
 class Classification(Objective):
     """Cross-entropy or the raw logit. `branch_gain` scales each residual branch's gradient, as in SGM."""
 
+    stateless = True
+
     def __init__(self, loss: Loss = "ce", branch_gain: float = 1.0) -> None:
         self.loss = loss
         self.branch_gain = branch_gain
@@ -67,6 +71,8 @@ class Classification(Objective):
 
 class MeanLogits(Objective):
     """DEM: the loss of the mean logits over several transforms."""
+
+    stateless = True
 
     def __init__(self, transforms: Sequence[Transform], loss: Loss = "ce") -> None:
         self.transforms = transforms

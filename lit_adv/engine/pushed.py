@@ -17,6 +17,7 @@ class PushedLogit(Objective):
     """
 
     reads_features = True
+    stateless = True
 
     def __init__(self, push: float = 0.25, shaping: Shaping | None = None) -> None:
         self.push = push

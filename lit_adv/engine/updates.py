@@ -1,5 +1,7 @@
 """Updates: how the variable moves up a gradient."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -63,10 +65,15 @@ class Adam(Update):
         self.weight_decay = weight_decay
 
     def start(self, variable: Tensor) -> None:
-        self.held = variable.clone()
-        self.optimiser = torch.optim.AdamW([self.held], self.lr, weight_decay=self.weight_decay, maximize=True)
+        # torch's own optimiser counts its steps on the host.
+        self.count = variable.new_zeros(())
+        self.mean, self.power = torch.zeros_like(variable), torch.zeros_like(variable)
 
     def __call__(self, variable: Tensor, gradient: Tensor, space: Space) -> Tensor:
-        self.held.copy_(variable).grad = gradient
-        self.optimiser.step()
-        return self.held.clone()
+        self.count += 1
+        mean, power = self._average(self.mean, gradient, 0.9), self._average(self.power, gradient.square(), 0.999)
+        return (variable * (1 - self.lr * self.weight_decay)).addcdiv_(mean, power.sqrt() + 1e-8, value=self.lr)
+
+    def _average(self, held: Tensor, new: Tensor, decay: float) -> Tensor:
+        """Move a running average on, and return it without its bias towards the zero that it began at."""
+        return held.lerp_(new, 1 - decay) / -(self.count * math.log(decay)).expm1()

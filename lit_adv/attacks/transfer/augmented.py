@@ -95,7 +95,7 @@ class Admix(SIM):
 
     def craft(self, job: Job) -> Tensor:
         pool = self._pool_like(job.images)
-        classes = torch.cat([self.members[0].predict_clean(part) for part in pool.split(self.default_batch_size)])
+        classes = torch.cat([self.members[0].predict_clean(part) for part in pool.split(16)])
         allowed = classes != job.labels[:, None]
         # If the whole pool looks like an image's own class, any partner has to do.
         allowed |= ~allowed.any(1, keepdim=True)
@@ -149,9 +149,9 @@ class DEM(MIFGSM):
     def alpha(self, steps: int | None = None) -> float:
         return super().alpha(steps=1)
 
-    def images_at_once(self, images: Tensor) -> int:
+    def rows_in_pass(self, images: Tensor) -> int:
         # An image's copies share one backward pass, so fewer images go at a time.
-        return max(1, super().images_at_once(images) // len(self.rates))
+        return max(1, super().rows_in_pass(images) // len(self.rates))
 
     def craft(self, job: Job) -> Tensor:
         return run(self.phase(MeanLogits([ResizePad(rate) for rate in self.rates], self.loss)), job)

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Literal, get_args
 
 import torch
-from kornia.geometry.transform import warp_affine
 from torch import Tensor
+from torch.nn import functional as F
 
+from lit_adv.core.ahead import constant
 from lit_adv.core.draws import Draws
+from lit_adv.core.geometry import sample_grid
 from lit_adv.engine.transforms.base import Transform
 
 AffineForm = Literal["translate", "rotate", "scale", "shear"]
@@ -39,14 +41,30 @@ class Affine(Transform):
         angle = draws.within(self.rotation).deg2rad()
         rotation = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
         scale = torch.diag_embed(1 + draws.within(self.scale, 2))
-        shear = torch.diag_embed(draws.within(self.shear, 2).deg2rad().tan()).flip(2) + torch.eye(2).to(scale)
-        linear, sides = rotation @ scale @ shear, shift.new_tensor([[width], [height]])
+        shear = torch.diag_embed(draws.within(self.shear, 2).deg2rad().tan()).flip(2) + torch.eye(
+            2, device=scale.device
+        )
+        linear, sides = rotation @ scale @ shear, constant(((width,), (height,)), shift.device, shift.dtype)
         centre = (sides - 1) / 2
         return torch.cat([linear, centre + shift * sides - (linear * centre.T).sum(2, keepdim=True)], 2)
 
     def __call__(self, images: Tensor, draws: Draws) -> Tensor:
         height, width = images.shape[-2:]
-        return warp_affine(images, self.matrices(draws, height, width).to(images), (height, width))
+
+        def sources(draws: Draws) -> Tensor:
+            return _inverted(self.matrices(draws, height, width).to(images.dtype), height, width)
+
+        name = self.shift, self.rotation, self.scale, self.shear, height, width, images.dtype
+        return sample_grid(images, F.affine_grid(draws.derived(name, 6, sources), [*images.shape], align_corners=False))
+
+
+def _inverted(matrices: Tensor, height: int, width: int) -> Tensor:
+    """From output to input, where the image spans -1 to 1. Written out, because `linalg.inv` waits for the device."""
+    a, b, x, c, d, y = matrices.flatten(1).unbind(1)
+    left, top = (width - 1) / 2, (height - 1) / 2
+    x, y = (a * left + b * top + x - left) * 2 / width, (c * left + d * top + y - top) * 2 / height
+    b, c = b * height / width, c * width / height
+    return torch.stack([d, -b, b * y - d * x, -c, a, c * x - a * y], 1).view(-1, 2, 3) / (a * d - b * c).view(-1, 1, 1)
 
 
 class Flip(Transform):

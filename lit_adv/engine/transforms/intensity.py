@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from lit_adv.core.draws import Draws
-from lit_adv.core.geometry import dct_matrix, separable
+from lit_adv.core.geometry import dct_matrix, pixel_grid, separable
+from lit_adv.core.per_image import broadcast, stacked
 from lit_adv.engine.transforms.base import Transform
 
 
@@ -35,7 +36,7 @@ class Halve(Transform):
         self.scales = scales
 
     def __call__(self, images: Tensor, draws: Draws) -> Tensor:
-        return images / 2 ** (draws.copy % self.scales)
+        return images / broadcast(2 ** (draws.copy_numbers % self.scales), images)
 
 
 class Mix(Transform):
@@ -48,8 +49,9 @@ class Mix(Transform):
         self.run = run
 
     def __call__(self, images: Tensor, draws: Draws) -> Tensor:
-        order = (draws.of_copy(0).uniform(len(self.pool)) + self.allowed).argsort(1, descending=True)
-        turn = draws.copy // self.run % self.allowed.sum(1, keepdim=True)
+        allowed = stacked(self.allowed, len(draws.copies))
+        order = (draws.of_copy(0).uniform(len(self.pool)) + allowed).argsort(1, descending=True)
+        turn = draws.copy_numbers[:, None] // self.run % allowed.sum(1, keepdim=True)
         return images + self.share * self.pool[order.gather(1, turn)[:, 0]]
 
 
@@ -62,6 +64,7 @@ class Spectrum(Transform):
 
     def __call__(self, images: Tensor, draws: Draws) -> Tensor:
         shape, fixed = images.shape[1:], images.detach()
-        down, across = (dct_matrix(torch.arange(side).to(fixed), fixed.new_full((side,), side)) for side in shape[1:])
+        lines = (line.flatten() for line in pixel_grid(fixed))
+        down, across = (dct_matrix(line, torch.full_like(line, len(line))) for line in lines)
         spectrum = separable(fixed + self.noise * draws.normal(*shape), down, across)
         return images + (separable(spectrum * (1 + draws.within(self.spread, *shape)), down.T, across.T) - fixed)

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from lit_adv.core.ahead import constant
 from lit_adv.core.draws import Draws
-from lit_adv.core.geometry import pixel_grid, sample
+from lit_adv.core.geometry import choose, pixel_grid, sample
+from lit_adv.core.per_image import broadcast
 from lit_adv.engine.transforms.base import Transform
 
 _IDENTITY = {"flip_y": 1, "flip_x": 1, "roll_y": 0, "roll_x": 0, "angle": 0, "divisor": 1, "rate": 1}
@@ -21,7 +23,7 @@ _OPERATORS: list[dict[str, float]] = [
     *({"divisor": float(divisor)} for divisor in range(2, 9)),
     *({"rate": tenths / 10} for tenths in range(11, 30, 2)),
 ]
-_TABLE = torch.tensor([list((_IDENTITY | operator).values()) for operator in _OPERATORS], dtype=torch.float64)
+_TABLE = tuple(tuple((_IDENTITY | operator).values()) for operator in _OPERATORS)
 _LONGEST_CHAIN = 4
 
 
@@ -36,14 +38,15 @@ class OperatorChains(Transform):
         self.chains = chains
 
     def __call__(self, images: Tensor, draws: Draws) -> Tensor:
-        if draws.copy == 0:
+        if draws.copies == (0,):
             return images
-        shared = draws.at("noise").of_copy((draws.copy - 1) // self.chains)
-        radius = images.new_tensor(self.radii)[shared.integers(len(self.radii), 1, 1, 1)]
+        shared = draws.at("noise").of_copies([(copy - 1) // self.chains for copy in draws.copies])
+        radius = constant(tuple(self.radii), images.device, images.dtype)[shared.integers(len(self.radii), 1, 1, 1)]
         operators = draws.integers(len(_OPERATORS), _LONGEST_CHAIN)
         used = torch.arange(_LONGEST_CHAIN, device=images.device) < 2 + draws.integers(_LONGEST_CHAIN - 1, 1)
         noisy = images + radius * shared.within(1, *images.shape[1:])
-        return apply_operators(noisy, operators * used, draws.uniform(_LONGEST_CHAIN, 3).to(images))
+        shown = apply_operators(noisy, operators * used, draws.uniform(_LONGEST_CHAIN, 3).to(images))
+        return choose(broadcast(draws.copy_numbers == 0, images), images, shown) if 0 in draws.copies else shown
 
 
 def apply_operators(images: Tensor, operators: Tensor, amounts: Tensor) -> Tensor:
@@ -52,7 +55,8 @@ def apply_operators(images: Tensor, operators: Tensor, amounts: Tensor) -> Tenso
     rows, columns = pixel_grid(images)
     y, x = rows - (height - 1) / 2, columns - (width - 1) / 2
     gain = images.new_ones(len(images), 1, 1)
-    for settings, amount in zip(_TABLE.to(images)[operators].unbind(1), amounts.unbind(1), strict=True):
+    table = constant(_TABLE, images.device, images.dtype)
+    for settings, amount in zip(table[operators].unbind(1), amounts.unbind(1), strict=True):
         flip_y, flip_x, roll_y, roll_x, angle, divisor, rate = settings[..., None, None].unbind(1)
         size, place_y, place_x = amount[..., None, None].unbind(1)
         zoom = rate / (1 + size * (rate - 1))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_adv.models.anatomy import Anatomy
-from lit_adv.models.backends import cpu
+from lit_adv.models.backends import cpu, cuda
 from lit_adv.models.backends.attention import MatrixAttention
 from lit_adv.models.backends.check import matches, trace
 from lit_adv.models.backends.folding import fold_batch_norms
@@ -57,7 +57,7 @@ def _copy(
         if isinstance(layer, nn.Conv2d):
             layer.to(memory_format=layout)  # type: ignore[call-overload]
     if original.device.type != "cpu":
-        return backend
+        return replace(backend, modes=cuda.pool_modes(original.device))
     cpu.use_fast_convolutions(network)
     attention = (MatrixAttention,) if anatomy.has_attention and dtype == torch.bfloat16 else ()
     return replace(backend, modes=attention + _linears(anatomy.has_token_linears and dtype == torch.float32))
