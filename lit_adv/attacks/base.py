@@ -55,6 +55,8 @@ class Attack(Configured):
     needs: ClassVar[Offer] = Offer.GRADIENTS
     #: Goes up whenever the same settings come to give other images, so that no run mixes the two.
     recipe: ClassVar[int] = 1
+    #: Whether a batch in which most images give no gradient is an error. The audit goes on by other means.
+    refuses_stalls: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         AttackModule.__init__(self)
@@ -169,7 +171,7 @@ class Attack(Configured):
     def _stalled(self, parts: Sequence[Job]) -> Tensor:
         """Which images had no gradient. One may lie where the model is flat, but many mean that it hides it."""
         stalled = torch.cat([torch.zeros_like(p.labels).bool() if p.stalled is None else p.stalled for p in parts])
-        if (count := int(stalled.sum())) >= max(3, len(stalled) / 2):
+        if self.refuses_stalls and (count := int(stalled.sum())) >= max(3, len(stalled) / 2):
             names = " + ".join(member.name for member in self.members)
             raise InputError(
                 f"{names} gives no gradient on {count} of {len(stalled)} images, so {type(self).__name__} cannot "

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import BackwardCFunction, FunctionCtx
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from lit_adv.core.ahead import constant
 from lit_adv.models.backends.attention import attention_weights, is_plain_attention
 from lit_adv.models.modules import Network
 from lit_adv.models.taps import layer_of
@@ -89,13 +90,18 @@ class _Rerouted(TorchFunctionMode):
 
 class _SoftRelu(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, features: Tensor, softness: float, inplace: bool) -> Tensor:
-        width = softness * features[..., ::3, ::3].abs().mean((1, 2, 3), keepdim=True)
-        ctx.save_for_backward((features * width.clamp(min=1e-4).reciprocal()).sigmoid_())
+    def forward(ctx: FunctionCtx, features: Tensor, softness: float, inplace: bool) -> Tensor:
+        size = features[..., ::3, ::3].abs().mean((1, 2, 3), keepdim=True)
+        if features.is_cpu:
+            scaled = features * (softness * size).clamp(min=1e-4).reciprocal()
+        else:  # the same in half the launches, by an operator that is slow on a CPU
+            zero = constant(0, features.device, features.dtype)
+            scaled = torch.addcdiv(zero, features, size.clamp(min=1e-4 / softness), value=1 / softness)
+        ctx.save_for_backward(scaled.sigmoid_())
         if inplace:
             ctx.mark_dirty(features)
         return F.relu(features, inplace)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: BackwardCFunction, gradient: Tensor) -> tuple[Tensor, None, None]:
         return gradient * ctx.saved_tensors[0], None, None

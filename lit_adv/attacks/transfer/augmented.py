@@ -151,7 +151,8 @@ class DEM(MIFGSM):
 
     def rows_in_pass(self, images: Tensor) -> int:
         # An image's copies share one backward pass, so fewer images go at a time.
-        return max(1, super().rows_in_pass(images) // len(self.rates))
+        rows = super().rows_in_pass(images)
+        return max(1, (min(rows, len(images)) if images.is_cpu else rows) // len(self.rates))
 
     def craft(self, job: Job) -> Tensor:
         return run(self.phase(MeanLogits([ResizePad(rate) for rate in self.rates], self.loss)), job)
