@@ -11,6 +11,7 @@ from torch import Tensor
 from lit_adv.core.draws import Draws
 from lit_adv.core.errors import InputError, RunError
 from lit_adv.core.host import seeded
+from lit_adv.core.memory import in_pieces
 from lit_adv.core.pixels import content_keys, probe_images
 from lit_adv.models.anatomy import Anatomy, trace_anatomy
 from lit_adv.models.backends.cpu import images_in_cpu_pass
@@ -224,11 +225,12 @@ class Classifier:
                 seeds, size = (draws or Filter.draws_for(images)).at("network").keys.tolist(), 1
             else:
                 seeds, size = [], images_in_cpu_pass(inputs, inputs.dtype) if inputs.is_cpu else len(inputs)
-            parts = []
-            for index, part in enumerate(inputs.split(size)):
-                with seeded(seeds[index], images.device) if seeds else nullcontext():
-                    parts += traits.scoring.run(part)
-            outputs = torch.cat(parts)
+
+            def scored(rows: slice) -> Tensor:
+                with seeded(seeds[rows.start], images.device) if seeds else nullcontext():
+                    return traits.scoring.run(inputs[rows])[-1]
+
+            outputs = torch.cat(in_pieces(scored, len(inputs), min(size, len(inputs))))
         if not outputs.isfinite().all():
             raise RunError(f"{self.name} returned a NaN or an infinity. Check its weights.")
         return outputs
