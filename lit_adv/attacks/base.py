@@ -21,6 +21,7 @@ from lit_adv.core.draws import Draws
 from lit_adv.core.errors import InputError, RunError, memory_advice
 from lit_adv.core.memory import in_pieces
 from lit_adv.core.settings import Rule, class_path, init_args, plain, setting
+from lit_adv.core.waiting import patient_group
 from lit_adv.engine.job import Job
 from lit_adv.engine.replay import Replays
 from lit_adv.engine.spaces import Space
@@ -83,6 +84,19 @@ class Attack(Configured):
     def default_batch_size(self) -> int:
         on_gpu = self.task is not None and not self.task.probe.is_cpu
         return self.rows_in_pass(self.task.probe) if self.task and on_gpu else max(4, 16 // self.activation_scale)
+
+    def setup(self, stage: str) -> None:
+        patient_group()
+        super().setup(stage)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, object]) -> None:
+        """An attack has no weights or progress to restore. Under SLURM, Lightning offers it a training job's."""
+        checkpoint.update(state_dict=self.state_dict(), loops=None, callbacks=None)
+
+    def on_test_epoch_end(self) -> None:
+        if group := patient_group():
+            torch.distributed.barrier(group)  # the metrics' sums would wait for only 30 minutes
+        super().on_test_epoch_end()
 
     def craft(self, job: Job) -> Tensor:
         """Return the adversarial images. They are rounded to 8 bits afterwards, inside the budget."""

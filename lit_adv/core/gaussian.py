@@ -1,9 +1,8 @@
 """The Gaussian filter behind SSIM and the smoothed gradients."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 from torch.nn import functional as F
 
 
@@ -13,11 +12,16 @@ def gaussian(images: Tensor, size: int, sigma: float, padding: int = 0) -> Tenso
     return _Separable.apply(images, (-offsets.square() / (2 * sigma**2)).softmax(0), padding)
 
 
+class _Window(FunctionCtx):
+    taps: Tensor
+    padding: int
+
+
 class _Separable(torch.autograd.Function):
     """On a CPU, torch's own backward pass of a depthwise convolution takes eight times the forward pass."""
 
     @staticmethod
-    def forward(ctx: Any, images: Tensor, taps: Tensor, padding: int) -> Tensor:
+    def forward(ctx: _Window, images: Tensor, taps: Tensor, padding: int) -> Tensor:
         ctx.taps, ctx.padding = taps, padding
         # With the batch folded into the channels, there are enough of them to fill a CPU's vectors.
         planes = images.reshape(1, -1, *images.shape[2:]).contiguous(memory_format=torch.channels_last)
@@ -27,5 +31,5 @@ class _Separable(torch.autograd.Function):
         return planes.contiguous().view(*images.shape[:2], *planes.shape[2:])
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: _Window, gradient: Tensor) -> tuple[Tensor, None, None]:
         return _Separable.apply(gradient, ctx.taps, len(ctx.taps) - 1 - ctx.padding), None, None

@@ -2,21 +2,28 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Protocol, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lit_adv.core.errors import InputError, first_line
+from lit_adv.core.errors import InputError
 from lit_adv.core.host import kept_rng
 from lit_adv.models.backends.decoder import prepare_decoder
 from lit_adv.models.identity import weights_digest
+from lit_adv.models.loading.hub import why_not_loaded
 from lit_adv.models.loan import Loan
 from lit_adv.models.precision import GradientScale, full_precision, neutral_modes
 from lit_adv.models.sharing import shared
 
 DEFAULT_VAE = "stabilityai/sd-vae-ft-mse"
+
+
+class _Config(Protocol):
+    scaling_factor: float
+    block_out_channels: Sequence[int]
+    force_upcast: bool
 
 
 class Autoencoder:
@@ -25,10 +32,10 @@ class Autoencoder:
     def __init__(self, vae: nn.Module, name: str, private: bool = False) -> None:
         self.vae = vae
         self.name = name
-        config: Any = vae.config
-        self.scaling: float = config.scaling_factor
+        config = cast(_Config, vae.config)
+        self.scaling = config.scaling_factor
         self.downscale = 2 ** (len(config.block_out_channels) - 1)
-        self._overflows_fp16: bool = config.force_upcast
+        self._overflows_fp16 = config.force_upcast
         self._loan = Loan(vae, private)
 
     @property
@@ -77,7 +84,7 @@ def _from_name(name: str) -> Autoencoder:
                     source, subfolder=subfolder, low_cpu_mem_usage=False, output_loading_info=True
                 )
         except (OSError, ValueError, RuntimeError) as error:
-            failures.append(first_line(error))
+            failures.append(why_not_loaded(error))
             continue
         if missing := report["missing_keys"]:
             raise InputError(f"{name} is not an AutoencoderKL: it has no weights for {min(missing)}.")

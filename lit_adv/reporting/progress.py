@@ -1,12 +1,15 @@
 """A progress bar that counts images and moves with every step."""
 
 import sys
-from typing import Any
+from collections.abc import Sized
+from typing import cast
 
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
+from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from lit_adv.attacks.base import Attack
 from lit_adv.engine.job import Step
 
 
@@ -14,18 +17,18 @@ class ImageProgress(ProgressBar):
     def __init__(self, title: str) -> None:
         super().__init__()
         self.title = title
-        self._bar: Any = None
+        self._bar = tqdm(disable=True)
         self._enabled = True
 
     def disable(self) -> None:
         self._enabled = False
 
-    def on_test_start(self, trainer: Trainer, attack: Any) -> None:
-        loader: Any = trainer.test_dataloaders
-        self._per_batch = loader.batch_size * trainer.world_size
+    def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
+        attack, loader = cast(Attack, module), cast(DataLoader[object], trainer.test_dataloaders)
+        self._per_batch = (loader.batch_size or 1) * trainer.world_size
         self._per_image_step = trainer.world_size / attack.planned_steps
         self._bar = tqdm(
-            total=len(loader.dataset),
+            total=len(cast(Sized, loader.dataset)),
             desc=self.title,
             bar_format="{l_bar}{bar:30}| {n:.0f}/{total} images [{elapsed}<{remaining}]",
             disable=not self._enabled,
@@ -42,14 +45,19 @@ class ImageProgress(ProgressBar):
         self._bar.update(min(images, self._bar.total) - self._bar.n)
 
     def on_test_batch_end(
-        self, trainer: Trainer, attack: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+        self,
+        trainer: Trainer,
+        module: LightningModule,
+        outputs: object,
+        batch: object,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         self._move_to((batch_idx + 1) * self._per_batch)
 
-    def on_test_epoch_end(self, trainer: Trainer, attack: Any) -> None:
-        attack.watchers.remove(self._step)
+    def on_test_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        cast(Attack, module).watchers.remove(self._step)
         self._bar.close()
 
-    def on_exception(self, trainer: Trainer, attack: Any, exception: BaseException) -> None:
-        if self._bar is not None:
-            self._bar.close()
+    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        self._bar.close()

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import BackwardCFunction, FunctionCtx
 from torch.nn import functional as F
 
 from lit_adv.models.backends.check import matches, trace
@@ -85,7 +85,7 @@ class FrozenGroupNorm(nn.Module):
 
 class _GroupNorm(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, features: Tensor, norm: nn.GroupNorm) -> Tensor:
+    def forward(ctx: FunctionCtx, features: Tensor, norm: nn.GroupNorm) -> Tensor:
         features = features.contiguous(memory_format=torch.channels_last)
         count, channels, height, width = features.shape
         # Wide parameters make torch return its statistics wide too.
@@ -97,7 +97,7 @@ class _GroupNorm(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: BackwardCFunction, gradient: Tensor) -> tuple[Tensor, None]:
         features, weight, mean, inverse_std = ctx.saved_tensors
         groups = mean.shape[1]
 

@@ -40,9 +40,7 @@ def why_not_loaded(error: BaseException) -> str:
     if "OfflineModeIsEnabled" in kinds or ("LocalEntryNotFoundError" in kinds and _is_offline()):
         return "offline mode is on (HF_HUB_OFFLINE), and it is not in the cache."
     if kinds & _UNREACHABLE:
-        return (
-            f"{first_line(chain[-1]).rstrip('.')}. The server cannot be reached. Are you offline?"
-        )
+        return f"{first_line(chain[-1]).rstrip('.')}. The server cannot be reached. Are you offline?"
     return first_line(error)
 
 
