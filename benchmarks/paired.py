@@ -7,7 +7,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from lit_adv.evaluation.summary import mean_rate
+from lit_adv.evaluation.transfer import mean_rate
 from lit_adv.metrics.rates import Z_95
 from lit_adv.reporting.runs import Run, load_runs
 from lit_adv.runs.folder import RunFolder
@@ -18,7 +18,7 @@ def rate(run: Run, models: list[str], corruption: str | None) -> tuple[float, Te
     records = [record for _, record in sorted(RunFolder(run.path).records().items())]
 
     def right(column: str) -> Tensor:
-        return torch.tensor([[r["predictions"][model][column] == r["label"] for r in records] for model in models])
+        return torch.tensor([[r.predictions[model][column] == r.label for r in records] for model in models])
 
     if corruption:
         return mean_rate(right(corruption), right("clean") & ~right("adversarial"))
@@ -44,6 +44,7 @@ def main() -> None:
     for pair in zip(folders[::2], folders[1::2], strict=True):
         (first, second), _ = load_runs(pair)
         models = [name for name, model in first.models.items() if not model["white_box"] and name in second.models]
+        models = [name for name in models if first.models[name]["clean_accuracy"]]
         print(f"{first.path.name} against {second.path.name}")
         transfers.append((rate(first, models, None), rate(second, models, None)))
         print(f"  success: {difference(*transfers[-1])}")

@@ -13,7 +13,7 @@ from benchmarks import rivals
 from benchmarks.paired import difference
 from benchmarks.rivals import Attack
 from lit_adv.core.pixels import quantise
-from lit_adv.evaluation.summary import mean_rate
+from lit_adv.evaluation.transfer import mean_rate
 from lit_adv.models.loading import load_classifier
 
 STEPS = 5

@@ -2,16 +2,18 @@
 
 import pkgutil
 import re
+import sys
 from argparse import ArgumentError
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import yaml
-from jsonargparse import get_loader, set_loader
+from jsonargparse import ArgumentParser, get_loader, set_loader
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from pydantic import JsonValue
 
 import lit_adv
 from lit_adv.attacks.base import Attack
@@ -25,10 +27,16 @@ ATTACKS = {
     if isinstance(kind := getattr(lit_adv, name), type) and issubclass(kind, Attack) and kind.craft is not Attack.craft
 }
 
-PARSER_OPTIONS: dict[str, Any] = {"parser_mode": "yaml with fractions", "exit_on_error": False}
+
+class _ParserOptions(TypedDict):
+    parser_mode: str
+    exit_on_error: bool
 
 
-def with_fractions(value: Any) -> Any:
+PARSER_OPTIONS: _ParserOptions = {"parser_mode": "yaml with fractions", "exit_on_error": False}
+
+
+def with_fractions(value: JsonValue) -> JsonValue:
     """Loaded YAML with text such as 16/255 turned into numbers."""
     if isinstance(value, dict):
         return {key: with_fractions(item) for key, item in value.items()}
@@ -37,10 +45,43 @@ def with_fractions(value: Any) -> Any:
     return number(value) if isinstance(value, str) and re.fullmatch(r"-?\d*\.?\d+ ?/ ?[1-9]\d*\.?\d*", value) else value
 
 
+def load_yaml(text: str | bytes) -> JsonValue:
+    """As the parser loads it, but a key that is given twice is an error, where YAML would drop the first."""
+    pending, seen = [yaml.compose(text, yaml.SafeLoader)], set()
+    while pending:
+        if id(node := pending.pop()) in seen:
+            continue
+        seen.add(id(node))
+        if isinstance(node, yaml.SequenceNode):
+            pending += node.value
+        elif isinstance(node, yaml.MappingNode):
+            _refuse_repeats([key for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+            pending += [value for _, value in node.value]
+    return with_fractions(yaml.safe_load(text))
+
+
+def _refuse_repeats(keys: list[yaml.ScalarNode]) -> None:
+    lines: dict[str, int] = {}
+    for key in keys:
+        line = key.start_mark.line + 1
+        if key.value in lines and key.value != "<<":
+            raise InputError(f"'{key.value}' is given twice, on lines {lines[key.value]} and {line}.")
+        lines[key.value] = line
+
+
+def read_yaml(path: Path) -> JsonValue:
+    try:
+        return load_yaml(path.read_bytes())
+    except InputError as error:
+        raise InputError(f"In {path}, {error}") from error
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read {path}: {' '.join(str(error).split())}") from error
+
+
 set_loader("yaml with fractions", lambda text: with_fractions(get_loader("yaml")(text)), (yaml.YAMLError,))
 
 
-def add_evaluation(parser: Any) -> None:
+def add_evaluation(parser: ArgumentParser) -> None:
     parser.add_class_arguments(Evaluation, "eval", skip={"out"}, instantiate=False)
 
 
@@ -79,7 +120,12 @@ def attack_class(name: str) -> type[Attack]:
 
 def spelled_out(arguments: Sequence[str]) -> list[str]:
     """The arguments with attack names, preset names and fractions as the parser wants them."""
-    words = [word for each in arguments for word in (each.split("=", 1) if each.startswith("--model") else [each])]
+    joined = ("--model", "--config", "--defence")
+    words = [word for each in arguments for word in (each.split("=", 1) if each.startswith(joined) else [each])]
+    if "--defence" in words[:-1]:
+        # At the end, because the parser needs an attack before its settings.
+        at = words.index("--defence")
+        words = [*words[:at], *words[at + 2 :], "--model.defence", words[at + 1]]
     return [_spelled_out(option, word) for option, word in zip(["", *words], words, strict=False)]
 
 
@@ -88,9 +134,19 @@ def _spelled_out(option: str, word: str) -> str:
         return word
     if option in ("--model", "--model.help") and not word.endswith((".yaml", ".yml")):
         return class_path(attack_class(word))
+    if option == "--model":
+        return str(_checked_config(Path(word)))
     if option in ("--config", "-c"):
-        return str(file_or_preset(word))
+        return str(_checked_config(file_or_preset(word)))
     return str(with_fractions(word)) if option.startswith("--model.") else word
+
+
+def _checked_config(path: Path) -> Path:
+    """Also makes importable what the config's own run could import, before the parser looks for it."""
+    config = read_yaml(path)
+    if isinstance(config, dict) and isinstance(folders := config.get("import_from"), list):
+        sys.path += [str(folder) for folder in folders if folder not in sys.path]
+    return path
 
 
 @contextmanager

@@ -9,29 +9,34 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
-from typing import Any, get_args
+from typing import TypedDict, cast, get_args, get_origin
 
-import yaml
+from pydantic import JsonValue
 
 from lit_adv.attacks.base import Attack
-from lit_adv.cli.arguments import attack_class, with_fractions
+from lit_adv.cli.arguments import attack_class, read_yaml
 from lit_adv.core.errors import InputError, suggest
 from lit_adv.core.settings import class_path
 from lit_adv.reporting.runs import value_text
 from lit_adv.reporting.transfer import Metric
 
 MAX_CELLS = 10_000
-_SECTIONS = {
-    "description": str,
-    "attacks": list,
-    "surrogates": list,
-    "model": dict,
-    "grid": dict,
-    "data": dict,
-    "eval": dict,
-    "trainer": dict,
-    "metrics": list,
-}
+Settings = dict[str, JsonValue]
+
+
+class Sweep(TypedDict):
+    description: str
+    attacks: list[JsonValue]
+    surrogates: list[JsonValue]
+    model: Settings
+    grid: Settings
+    data: Settings
+    eval: Settings
+    trainer: Settings
+    metrics: list[Metric]
+
+
+_SECTIONS = {name: get_origin(kind) or kind for name, kind in Sweep.__annotations__.items()}
 
 
 @dataclasses.dataclass
@@ -39,7 +44,7 @@ class Cell:
     #: The run folder's name.
     name: str
     class_path: str
-    settings: dict[str, Any]
+    settings: Settings
     label: str | None
 
     @property
@@ -48,12 +53,9 @@ class Cell:
         return self.name.rpartition("-")[0]
 
 
-def read_sweep(path: Path) -> dict[str, Any]:
+def read_sweep(path: Path) -> Sweep:
     """The file's sections, each present and of the right kind."""
-    try:
-        loaded = with_fractions(yaml.safe_load(path.read_bytes()))
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read {path}: {' '.join(str(error).split())}") from error
+    loaded = read_yaml(path)
     if not isinstance(loaded, dict) or not loaded.get("attacks"):
         raise InputError(f"{path} is not a sweep: it needs a list of 'attacks'.")
     for key, value in loaded.items():
@@ -61,13 +63,14 @@ def read_sweep(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} has an unknown section '{key}'.{suggest(str(key), _SECTIONS)}")
         if value is not None and not isinstance(value, _SECTIONS[key]):
             raise InputError(f"In {path}, '{key}' must be a {_SECTIONS[key].__name__}.")
-    for metric in loaded.get("metrics") or ():
+    sweep = cast(Sweep, {key: loaded.get(key) or kind() for key, kind in _SECTIONS.items()})
+    for metric in sweep["metrics"]:
         if metric not in get_args(Metric):
             raise InputError(f"{path} has an unknown metric '{metric}'. Choose from {', '.join(get_args(Metric))}.")
-    return {key: loaded.get(key) or kind() for key, kind in _SECTIONS.items()}
+    return sweep
 
 
-def cells(sweep: dict[str, Any], overrides: dict[str, Any]) -> list[Cell]:
+def cells(sweep: Sweep, overrides: Settings) -> list[Cell]:
     """Every combination. Shared settings and `overrides` go to the attacks that have them."""
     entries = [_entry(entry) for entry in sweep["attacks"]]
     known = {name for kind, _ in entries for name in _setting_names(kind)}
@@ -86,20 +89,18 @@ def cells(sweep: dict[str, Any], overrides: dict[str, Any]) -> list[Cell]:
     return found
 
 
-def _entry(entry: Any) -> tuple[type[Attack], dict[str, Any]]:
+def _entry(entry: JsonValue) -> tuple[type[Attack], Settings]:
     entry = {"attack": entry} if isinstance(entry, str) else entry
-    if not isinstance(entry, dict) or not isinstance(entry.get("attack"), str):
+    if not isinstance(entry, dict) or not isinstance(name := entry.get("attack"), str):
         raise InputError(f"Each of 'attacks' is a name, or settings with the key 'attack'; {entry} is neither.")
-    return attack_class(entry["attack"]), {key: value for key, value in entry.items() if key != "attack"}
+    return attack_class(name), {key: value for key, value in entry.items() if key != "attack"}
 
 
 def _setting_names(kind: type[Attack]) -> list[str]:
     return list(inspect.signature(kind).parameters)
 
 
-def _cells(
-    kind: type[Attack], entry: dict[str, Any], sweep: dict[str, Any], overrides: dict[str, Any]
-) -> Iterator[Cell]:
+def _cells(kind: type[Attack], entry: Settings, sweep: Sweep, overrides: Settings) -> Iterator[Cell]:
     names, attack = _setting_names(kind), kind.__name__
     own = {key: value for key, value in entry.items() if key not in ("label", "grid")}
     own_grid = entry.get("grid") or {}
@@ -108,20 +109,22 @@ def _cells(
     for name in (*own, *own_grid):
         if name not in names:
             raise InputError(f"{attack} has no setting '{name}'.{suggest(str(name), names)}")
-    shared_axes = ({"surrogate": sweep["surrogates"]} if sweep["surrogates"] else {}) | sweep["grid"]
-    axes = {name: values for name, values in shared_axes.items() if name in names and name not in own} | own_grid
-    for name, values in axes.items():
+    shared_axes: Settings = (
+        {"surrogate": sweep["surrogates"], **sweep["grid"]} if sweep["surrogates"] else sweep["grid"]
+    )
+    given = {name: values for name, values in shared_axes.items() if name in names and name not in own} | own_grid
+    for name, values in given.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"In a grid, '{name}' must be a list of values.")
-    axes = {name: values for name, values in axes.items() if name not in overrides}
+    axes = {name: values for name, values in given.items() if isinstance(values, list) and name not in overrides}
     label = None if entry.get("label") is None else str(entry["label"])
-    for values in product(*axes.values()):
-        distinct = own | dict(zip(axes, values, strict=True))
+    for point in product(*axes.values()):
+        distinct = own | dict(zip(axes, point, strict=True))
         settings = {name: value for name, value in (sweep["model"] | distinct | overrides).items() if name in names}
         yield Cell(_folder_name(attack, distinct), class_path(kind), settings, label)
 
 
-def _folder_name(attack: str, settings: dict[str, Any]) -> str:
+def _folder_name(attack: str, settings: Settings) -> str:
     """Readable, safe, and the same whatever else the sweep holds."""
     words = [
         attack,

@@ -7,10 +7,12 @@ import signal
 import sys
 import warnings
 from argparse import ArgumentError
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
+from typing import NoReturn
 
-from lit_adv.core.errors import InputError, RunError, suggest
+from lit_adv.core.errors import InputError, RunError, is_out_of_memory, suggest
 from lit_adv.core.signals import exit_on_signal
 from lit_adv.core.startup import collector_paused
 
@@ -31,27 +33,47 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if command in ("-h", "--help"):
         print(USAGE)
         return
-    _quieten()
-    signal.signal(signal.SIGTERM, exit_on_signal)
     # As `python -m lit_adv` does, so that a class path can name a file in the working folder.
     sys.path.append(os.getcwd())
-    try:
+    signal.signal(signal.SIGTERM, exit_on_signal)
+    with _one_message():
         if command not in COMMANDS:
             raise InputError(f"Unknown command '{command}'; choose {', '.join(COMMANDS)}.{suggest(command, COMMANDS)}")
+        _quieten()
         with collector_paused():
             run = getattr(import_module(f"lit_adv.cli.{command}"), command)
             if arguments is None:
                 gc.freeze()  # the process is ours, so no collection need visit the libraries, not even at exit
+        _quieten()  # again, because Lightning sets its loggers' levels as it is imported
         run(rest)
-    except (InputError, ArgumentError, RunError) as error:
-        if not getattr(error, "from_another_rank", False) or os.environ.get("LOCAL_RANK", "0") == "0":
-            print(f"lit-adv: error: {error}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, RunError) else 2)
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
     if (dist := sys.modules.get("torch.distributed")) and dist.is_available() and dist.is_initialized():
         # Lightning leaves Gloo's threads running, and they can abort the interpreter as it shuts down.
         dist.destroy_process_group()
+
+
+@contextmanager
+def _one_message() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, ArgumentError, RunError) as error:
+        _stop(1 if isinstance(error, RunError) else 2, f"error: {error}", getattr(error, "from_another_rank", False))
+    except (KeyboardInterrupt, SystemExit) as error:
+        # Lightning answers Ctrl-C with status 1.
+        if not isinstance(error, KeyboardInterrupt) and not isinstance(error.__context__, KeyboardInterrupt):
+            raise
+        _stop(128 + signal.SIGINT, "interrupted. The same command resumes the run.", on_every_rank=True)
+    except (RuntimeError, MemoryError) as error:
+        # The system kills a decoding process that takes too much.
+        if not (is_out_of_memory(error) or "DataLoader worker" in str(error)):
+            raise
+        cause = "Ran out of memory" if is_out_of_memory(error) else "A decoding process ended, probably out of memory"
+        _stop(1, f"error: {cause}. Lower --data.batch_size or --data.num_workers; finished images are kept.", False)
+
+
+def _stop(status: int, message: str, on_every_rank: bool) -> NoReturn:
+    if not on_every_rank or os.environ.get("LOCAL_RANK", "0") == "0":
+        print(f"lit-adv: {message}", file=sys.stderr)
+    sys.exit(status)
 
 
 def _quieten() -> None:

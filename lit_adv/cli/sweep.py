@@ -1,10 +1,11 @@
 """`lit-adv sweep`: a grid of runs, then its report."""
 
+import gc
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from jsonargparse import ArgumentParser, Namespace
 from lightning.pytorch import Trainer
@@ -16,26 +17,40 @@ from lit_adv.cli.arguments import (
     add_evaluation,
     file_or_preset,
     plain_errors,
-    presets,
     spelled_out,
     with_fractions,
 )
 from lit_adv.cli.trainer import TRAINER_DEFAULTS, attach
-from lit_adv.core.errors import InputError, RunError, first_line
+from lit_adv.cli.usage import show_help
+from lit_adv.core.errors import InputError, RunError, first_line, memory_advice
 from lit_adv.data.module import ImageNetSubset
 from lit_adv.evaluation.callback import Evaluation
 from lit_adv.models.sharing import shared_models
 from lit_adv.reporting.report import write_report
+from lit_adv.reporting.transfer import Metric
+
+_USAGE = """usage: lit-adv sweep FILE_OR_PRESET [--out DIR] [options]
+
+Run a grid of attacks, surrogates and settings. Options override the file, and --model.SETTING goes to every attack
+that has the setting. The presets are:
+{presets}"""
+
+
+class _Job(NamedTuple):
+    cell: grid.Cell
+    attack: Attack
+    evaluation: Evaluation
+
+
+class _Failure(NamedTuple):
+    """Without the exception, whose frames and causes would keep the cell's tensors."""
+
+    message: str
+    is_input_error: bool
 
 
 def _parser() -> ArgumentParser:
-    shipped = ", ".join(name for name in presets() if name.startswith(("trap/", "latent/", "ours/", "leaderboard")))
-    parser = ArgumentParser(
-        prog="lit-adv sweep",
-        usage="lit-adv sweep FILE_OR_PRESET [--out DIR] [options]",
-        description=f"Run a grid of attacks, surrogates and settings. Options override the file. Presets: {shipped}.",
-        **PARSER_OPTIONS,
-    )
+    parser = ArgumentParser(prog="lit-adv sweep", **PARSER_OPTIONS)
     parser.add_argument(
         "--out", type=str | None, help="Gets one run folder per cell, and report/. By default in runs/."
     )
@@ -51,25 +66,26 @@ def _parser() -> ArgumentParser:
 
 def sweep(arguments: Sequence[str]) -> None:
     parser = _parser()
+    if {"-h", "--help"} & set(arguments):
+        show_help(parser, _USAGE)
     if not arguments or arguments[0].startswith("-"):
-        if {"-h", "--help"} & set(arguments):
-            parser.parse_args(["--help"])
         raise InputError("Name a sweep file or a preset first: lit-adv sweep FILE --out DIR. --help lists the presets.")
     path = file_or_preset(arguments[0])
     file = grid.read_sweep(path)
     with plain_errors():
-        from_file = parser.parse_object({section: file[section] for section in ("data", "eval", "trainer")})
+        from_file = parser.parse_object({"data": file["data"], "eval": file["eval"], "trainer": file["trainer"]})
         config = parser.parse_args(spelled_out(arguments[1:]), from_file)
     out = Path(config.out or Path("runs", "-".join(Path(arguments[0]).with_suffix("").parts[-2:]).strip("/.-")))
-    cells = grid.cells(file, with_fractions(config.model))
+    cells = grid.cells(file, cast(grid.Settings, with_fractions(config.model)))
     with shared_models():
         runner = _Runner(parser, config, out)
         if runner.leads and file["description"]:
             print(file["description"], file=sys.stderr)
-        jobs = [runner.prepare(cell) for cell in cells]
-        failures = runner.run(jobs)
+        for cell in cells:
+            runner.prepare(cell)
+        failures = runner.run()
     if runner.leads:
-        _close(out, cells, failures, file["metrics"])
+        _close(out, runner.folders, failures, file["metrics"])
     elif failures:
         sys.exit(1 if runner.trainer().local_rank == 0 else 0)
 
@@ -82,9 +98,13 @@ class _Runner:
         self.data = ImageNetSubset(**config.data)
         made = self._instances()
         self.leads, self.device = made.trainer.is_global_zero, made.trainer.strategy.root_device
-        self.scoring: dict[str, Any] = dict(made["eval"])
+        self.scoring = made["eval"]
+        #: By cell, its run folder.
+        self.folders: dict[str, Path] = {}
+        self._pending: list[_Job] = []
+        self._printed: set[str] = set()
 
-    def _instances(self) -> Any:
+    def _instances(self) -> Namespace:
         with plain_errors():
             return self.parser.instantiate_classes(self.config)
 
@@ -92,31 +112,43 @@ class _Runner:
         trainer: Trainer = self._instances().trainer
         return trainer
 
-    def prepare(self, cell: grid.Cell) -> tuple[grid.Cell, Attack, Evaluation] | None:
-        """Make every check of a cell. A finished one gives None."""
+    def prepare(self, cell: grid.Cell) -> None:
+        """Make every check of a cell, and queue it unless it is finished."""
         with _naming(cell), plain_errors():
             config = self.attacks.parse_object({"model": {"class_path": cell.class_path, "init_args": cell.settings}})
             attack = self.attacks.instantiate_classes(config).model
-            # One size for all surrogates, or their rows would not share a table.
-            self.data.size = self.data.size or attack.members[0].size
             evaluation = Evaluation(self.out / cell.name, **self.scoring)
-            evaluation.label = cell.label
-            evaluation.fail_together = True
-            return None if evaluation.is_finished(attack, self.data, self.device) else (cell, attack, evaluation)
+            evaluation.label, evaluation.printed = cell.label, self._printed
+            evaluation.fail_together, evaluation.makes_way = True, not self.config.out
+            if not evaluation.is_finished(attack, self.data, self.device):
+                self._pending.append(_Job(cell, attack, evaluation))
+            self.folders[cell.name] = evaluation.folder.path
+            # One size for all surrogates, or their rows would not share a table.
+            self.data.size = self.data.size or evaluation.task.framing["size"]
 
-    def run(self, jobs: list[tuple[grid.Cell, Attack, Evaluation] | None]) -> dict[str, Exception]:
-        pending, failures = [job for job in jobs if job], {}
-        if self.leads and len(pending) < len(jobs):
-            print(f"{len(jobs) - len(pending)} of {len(jobs)} cells are already finished.", file=sys.stderr)
-        for number, (cell, attack, evaluation) in enumerate(pending, 1):
-            trainer = self.trainer()
-            attach(trainer, evaluation, f"[{number}/{len(pending)}] {cell.title}")
-            try:
-                trainer.test(attack, datamodule=self.data, verbose=False)
-            # Whatever one cell's attack raises, the others still run.
-            except Exception as error:
-                failures[cell.name] = error.with_traceback(None)
+    def run(self) -> dict[str, _Failure]:
+        total, failures = len(self._pending), {}
+        if self.leads and total < len(self.folders):
+            print(f"{len(self.folders) - total} of {len(self.folders)} cells are already finished.", file=sys.stderr)
+        for number in range(1, total + 1):
+            name = self._pending[0].cell.name
+            if failure := self._run(self._pending.pop(0), f"[{number}/{total}]"):
+                failures[name] = failure
+                gc.collect()  # an attack and its Trainer refer to each other
         return failures
+
+    def _run(self, job: _Job, progress: str) -> _Failure | None:
+        trainer = self.trainer()
+        attach(trainer, job.evaluation, f"{progress} {job.cell.title}")
+        try:
+            with memory_advice():
+                trainer.test(job.attack, datamodule=self.data, verbose=False)
+        # Whatever one cell's attack raises, the others still run.
+        except Exception as error:
+            return _Failure(first_line(error), isinstance(error, InputError))
+        finally:
+            self.data.trainer = None
+        return None
 
 
 @contextmanager
@@ -127,13 +159,13 @@ def _naming(cell: grid.Cell) -> Iterator[None]:
         raise InputError(f"{cell.title}: {error}") from error
 
 
-def _close(out: Path, cells: list[grid.Cell], failures: dict[str, Exception], metrics: list[Any]) -> None:
-    if finished := [out / cell.name for cell in cells if cell.name not in failures]:
+def _close(out: Path, cells: dict[str, Path], failures: dict[str, _Failure], metrics: list[Metric]) -> None:
+    if finished := [folder for name, folder in cells.items() if name not in failures]:
         tables = write_report(finished, out / "report", metrics)
         tables[-1].notes.append(f"Saved in {out}")
         for table in tables:
             table.show()
     if failures:
-        causes = "".join(f"\n  {name}: {first_line(error)}" for name, error in failures.items())
-        kind = InputError if all(isinstance(error, InputError) for error in failures.values()) else RunError
+        causes = "".join(f"\n  {name}: {failure.message}" for name, failure in failures.items())
+        kind = InputError if all(failure.is_input_error for failure in failures.values()) else RunError
         raise kind(f"{len(failures)} of {len(cells)} cells failed. The same command retries them.{causes}")

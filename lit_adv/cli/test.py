@@ -2,20 +2,34 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import yaml
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
+from pydantic import JsonValue
 
 from lit_adv.attacks.base import Attack
 from lit_adv.cli.arguments import PARSER_OPTIONS, add_evaluation, plain_errors, spelled_out
 from lit_adv.cli.trainer import TRAINER_DEFAULTS, attach
+from lit_adv.cli.usage import show_help
 from lit_adv.data.module import ImageNetSubset
-from lit_adv.evaluation.callback import Evaluation
+from lit_adv.evaluation.callback import Evaluation, as_attack
 from lit_adv.models.sharing import shared_models
 from lit_adv.reporting.run_table import run_table
+
+_USAGE = """usage: lit-adv test --model ATTACK [--model.surrogate MODEL] [--data.root DIR] [options]
+
+Attack a surrogate, score the targets and write a run folder. The same command resumes it.
+
+  lit-adv test --model TRAP --model.surrogate resnet50.a1_in1k --model.eps 16/255 \\
+      --data.root DIR --data.limit 1000 --eval.targets '[resnet18.a1_in1k]' --out runs/trap
+
+  --config FILE          A run's config.yaml, any YAML file of options, or a preset such as trap.
+  --print_config         Print every option with its value, and stop.
+  --model ATTACK         An attack of your own as module.Class, or one of:
+{attacks}
+  --model.help ATTACK    List all the settings of one attack."""
 
 
 class TestCLI(LightningCLI):
@@ -24,19 +38,29 @@ class TestCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         add_evaluation(parser)
         parser.add_argument("--out", type=str | None, help="The run folder. By default, a folder below runs/.")
+        parser.add_argument(
+            "--import_from", type=list[str], default=[], help="In a config, folders with your own modules."
+        )
 
     def evaluation(self) -> Evaluation:
-        config: Any = self.config
-        attack: Any = self.model
-        if type(config.seed_everything) is int:
-            attack.seed = attack.seed or config.seed_everything
+        config, attack = self.config, as_attack(self.model)
+        if type(config["seed_everything"]) is int:
+            attack.seed = attack.seed or config["seed_everything"]
         dumped = yaml.safe_load(self.parser.dump(config, skip_none=False))
-        evaluation = Evaluation(config.out or _default_folder(attack, dumped["data"]), **self.config_init["eval"])
+        evaluation = Evaluation(config["out"] or default_folder(attack, dumped["data"]), **self.config_init["eval"])
+        evaluation.makes_way = not config["out"]
         evaluation.config = {"trainer": dumped["trainer"]}
+        if folders := config["import_from"]:
+            evaluation.config["import_from"] = folders
         return evaluation
 
+    def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
+        if isinstance(args, list) and {"-h", "--help"} & set(args):
+            show_help(parser, _USAGE)
+        super().parse_arguments(parser, args)
 
-def _default_folder(attack: Attack, data: dict[str, Any]) -> Path:
+
+def default_folder(attack: Attack, data: Mapping[str, JsonValue]) -> Path:
     """Named after the settings, so that the same command resumes and another one starts afresh."""
     selection = {key: value for key, value in data.items() if key not in ("batch_size", "num_workers")}
     digest = hashlib.sha256(json.dumps([attack.config(), selection], sort_keys=True).encode()).hexdigest()

@@ -1,40 +1,50 @@
 """The callback that scores every batch on the targets and keeps the run folder."""
 
 import os
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from itertools import count
+from typing import TypeVar, cast
 
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.types import STEP_OUTPUT
 from torch import nn
 
 from lit_adv.attacks.base import Attack
 from lit_adv.attacks.outcome import Outcome
 from lit_adv.attacks.task import bind
+from lit_adv.attacks.white_box.margin import MarginAttack
 from lit_adv.core.batch import Batch
 from lit_adv.core.errors import InputError, memory_advice
+from lit_adv.core.files import RUN_MARKER
 from lit_adv.core.pixels import to_levels
 from lit_adv.core.settings import plain
-from lit_adv.data.images import RUN_MARKER
-from lit_adv.data.module import ImageNetSubset
+from lit_adv.data.given import as_data_module, trainer_data
 from lit_adv.engine.job import Step
-from lit_adv.evaluation import ranks, run
+from lit_adv.evaluation import ranks
+from lit_adv.evaluation.completion import complete
+from lit_adv.evaluation.describe import describe, repeating_config
+from lit_adv.evaluation.naming import scorer_for
+from lit_adv.evaluation.plan import Plan, plan
 from lit_adv.evaluation.resume import Resumer
-from lit_adv.evaluation.scoring import Scorer, new_records
-from lit_adv.evaluation.summary import Results
+from lit_adv.evaluation.scoring import new_records
 from lit_adv.metrics.quality import ssim
 from lit_adv.models.classifier import Classifier
-from lit_adv.models.filters import load_filter
-from lit_adv.models.identity import digest
-from lit_adv.models.loading import Model, load_classifier, numbered_names
-from lit_adv.runs.folder import RESULTS, RunFolder
-from lit_adv.runs.manifest import Manifest
+from lit_adv.models.filters import Filter, load_filter
+from lit_adv.models.loading import Model, load_classifier
+from lit_adv.models.traits import Offer
+from lit_adv.runs.folder import RunFolder
+from lit_adv.runs.results import Results, model_scalars
+from lit_adv.runs.resuming import OtherRun
+from lit_adv.runs.schema import Manifest, Unreadable
 from lit_adv.runs.writer import Writer
 
 #: How many of the first clean images a run keeps, for pictures.
 PREVIEWS = 8
+T = TypeVar("T")
 
 
 class Evaluation(Callback):
@@ -61,6 +71,7 @@ class Evaluation(Callback):
         label: str | None = None,
     ) -> None:
         self.folder = RunFolder(out)
+        self._out = self.folder.path
         self.corruptions = [load_filter(each) for each in _distinct(corruptions)]
         self.defences = [load_filter(each) for each in _distinct(defences)]
         self._given_targets = _distinct(targets)
@@ -68,14 +79,15 @@ class Evaluation(Callback):
         self.feature_shifts = feature_shifts
         self.label = label
         #: More sections for config.yaml.
-        self.config: dict[str, Any] = {}
+        self.config: dict[str, object] = {}
+        #: Whether to go on to OUT-2, OUT-3 and so on where the folder holds another run.
+        self.makes_way = False
         #: Whether a rank that fails waits for the others, so that all can go on to another run.
         self.fail_together = False
-        #: Called with each newly attacked batch, and then with the results before they are written.
-        self.batch_listeners: list[Callable[[Outcome], None]] = []
-        self.result_listeners: list[Callable[[Results], None]] = []
+        #: The notes that need not be printed again.
+        self.printed: set[str] = set()
         #: The content of results.json, on every rank, once the run is complete.
-        self.results: Results = {}
+        self.results = cast(Results, {})
         self._manifest: Manifest | None = None
         self._writer: Writer | None = None
 
@@ -83,106 +95,142 @@ class Evaluation(Callback):
     def targets(self) -> list[Classifier]:
         return [load_classifier(target) for target in self._given_targets]
 
-    def _scorer(self, attack: Attack) -> Scorer:
-        members = {(member.name, digest(member)) for member in attack.members}
-        others = [target for target in self.targets if (target.name, digest(target)) not in members]
-        return Scorer(numbered_names(attack.members + others), self.corruptions, self.defences, self.feature_shifts)
+    def _bind(self, attack: Attack, data: object, device: torch.device) -> None:
+        self.task = bind(attack, as_data_module(data), self.targets, device)
+        self.scorer = scorer_for(self.task, self.corruptions, self.defences, self.feature_shifts)
 
-    def check(self, attack: Attack, data: ImageNetSubset, device: torch.device) -> Manifest:
+    def check(self, attack: Attack, data: object, device: torch.device) -> Manifest:
         """Make every check that needs no run folder, and return the run's description."""
-        if not isinstance(data, ImageNetSubset):
-            raise InputError("Evaluation needs an ImageNetSubset: pass one to Trainer.test as datamodule.")
-        if data.root and data.root.resolve() == self.folder.path.resolve():
+        if (root := as_data_module(data).root) and root.resolve() == self.folder.path.resolve():
             raise InputError("--out is the same folder as --data.root, where outputs would be taken for inputs.")
         if any(not 0 <= step <= attack.planned_steps for step in self.snapshots):
             raise InputError(f"--eval.snapshots must lie within the attack's {attack.planned_steps} steps.")
+        if isinstance(attack, MarginAttack) and not attack.rounding:
+            raise InputError("A run saves 8-bit images, so it needs rounding. Call the attack from Python for floats.")
         with memory_advice():
-            task = bind(attack, data, self.targets, device)
-            scorer, dataset, probe = self._scorer(attack), task.dataset, task.probe
-            attack.check_inputs([sample.id for sample in dataset.samples], probe)
-        manifest = run.describe(attack, probe, data, dataset, scorer)
-        return manifest | {"label": self.label, "snapshots": self.snapshots, "feature_shifts": self.feature_shifts}
+            self._bind(attack, data, device)
+            attack.check_inputs(self.task.ids, self.task.probe)
+            if self.feature_shifts and attack.members[0].offer(self.task.probe) < Offer.FEATURES:
+                raise InputError(f"--eval.feature_shifts needs inner layers, and {attack.members[0].name} has none.")
+            return describe(attack, self.task, self.scorer, self.label, self.snapshots)
 
-    def is_finished(self, attack: Attack, data: ImageNetSubset, device: torch.device) -> bool:
+    def _plan(self, manifest: Manifest, device: torch.device, claim: bool) -> Plan:
+        numbers = count(2)
+        while True:
+            try:
+                if claim:
+                    self.folder.lock()
+                with memory_advice():
+                    return plan(self.folder, manifest, self.scorer, device)
+            except BaseException as error:
+                self.folder.unlock()
+                if not (self.makes_way and isinstance(error, OtherRun)):
+                    raise
+                self._passed = str(error).removesuffix(" Choose another --out.")
+            self.folder = RunFolder(f"{self._out}-{next(numbers)}")
+
+    def is_finished(self, attack: Attack, data: object, device: torch.device) -> bool:
         """Check everything, and say whether the folder already holds this run, complete."""
-        return run.is_finished(self.folder, self.check(attack, data, device), self._scorer(attack))
+        return self._plan(self.check(attack, data, device), device, claim=False).is_finished()
 
-    def open(self, attack: Attack, data: ImageNetSubset, device: torch.device) -> None:
+    def open(self, attack: Attack, data: object, device: torch.device) -> None:
         """Check everything and claim the folder, unless that has been done."""
-        if self._manifest is None:
-            manifest = self.check(attack, data, device)
-            sections = {"data": data.settings(data.fitted_to(attack.members[0], device)), "eval": {}}
-            config = {"model": attack.config(), **sections, "out": str(self.folder.path), **self.config}
-            self._manifest = run.begin(self.folder, manifest, plain(config))
+        if self._manifest is not None:
+            return
+        planned = self._plan(self.check(attack, data, device), device, claim=True)
+        try:
+            planned.begin(plain(repeating_config(attack, self.task, planned.manifest, self.folder.path) | self.config))
+        except BaseException:
+            self.folder.unlock()
+            raise
+        self._manifest, self._reused = planned.manifest, len(planned.records)
+        moved = self.folder.path != self._out and not planned.records
+        self._print([f"{self._passed} Using {self.folder.path}."] if moved else [])
+        self._print(note for note in self.task.notes if note not in self.printed)
+        self._print(planned.notes)
 
-    def setup(self, trainer: Trainer, attack: Any, stage: str) -> None:
-        data: Any = getattr(trainer, "datamodule", None)
-        device = trainer.strategy.root_device
+    def _print(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            self.printed.add(note)
+            print(note, file=sys.stderr)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        attack, data, device = as_attack(pl_module), trainer_data(trainer), trainer.strategy.root_device
         ranks.together(lambda: self.open(attack, data, device) if trainer.is_global_zero else None)
-        ranks.together(lambda: self._join(attack, data))
+        path = trainer.strategy.broadcast(self.folder.path)
+        if not trainer.is_global_zero:
+            self.folder = RunFolder(path)
+        ranks.together(lambda: self._join(attack, data, device))
 
-    def _join(self, attack: Attack, data: Any) -> None:
+    def _join(self, attack: Attack, data: object, device: torch.device) -> None:
         if not (self.folder.path / RUN_MARKER).exists():
             raise InputError(f"Not every node sees {self.folder.path}. --out must be on a file system that they share.")
-        self.scorer = self._scorer(attack)
-        self._previews = {sample.id for sample in data.samples[:PREVIEWS]}
-        self._snapshots: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._bind(attack, data, device)
+        self._previews = set(self.task.ids[:PREVIEWS])
+        self._snapshots: dict[str, dict[str, tuple[float, int]]] = defaultdict(dict)
         self._writer = Writer(self.folder)
         self._resumer = Resumer(self.folder, self.scorer, self._writer)
 
     def on_test_batch_start(
-        self, trainer: Trainer, attack: Any, batch: Batch, batch_idx: int, dataloader_idx: int = 0
+        self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         """Take the unreadable and the finished images out of the batch."""
         assert self._writer
+        attack = as_attack(pl_module)
         if batch.unreadable:
-            self._writer.save([{"id": name, "unreadable": why} for name, why in batch.unreadable.items()], {})
+            self._writer.save([Unreadable(*each) for each in batch.unreadable.items()], {})
             batch.keep([row for row, name in enumerate(batch.ids) if name not in batch.unreadable])
         self._resumer.take_finished(attack, batch)
-        attack.watchers.append(self._snapshot)
+        if self.snapshots:
+            attack.watchers.append(self._snapshot)
 
     def _snapshot(self, step: Step) -> None:
         if step.index in self.snapshots:
-            images = step.result()
-            scores = ssim(images, step.job.images).tolist(), self.scorer.models[0].predict(images).tolist()
-            for name, *score in zip(step.job.ids, *scores, strict=True):
-                self._snapshots[name][str(step.index)] = score
+            images, clean, model = step.result(), step.job.images, next(iter(self.scorer.models.values()))
+            predicted = model.predict(images, Filter.draws_for(clean))
+            for name, *score in zip(step.job.ids, ssim(images, clean).tolist(), predicted.tolist(), strict=True):
+                self._snapshots[name][str(step.index)] = score[0], score[1]
 
     def on_test_batch_end(
-        self, trainer: Trainer, attack: Any, outputs: Any, batch: Batch, batch_idx: int, dataloader_idx: int = 0
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: STEP_OUTPUT,
+        batch: Batch,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
-        attack.watchers.remove(self._snapshot)
-        if not outputs:
+        if self.snapshots:
+            as_attack(pl_module).watchers.remove(self._snapshot)
+        if not (outcome := outcome_in(outputs)):
             return
         assert self._writer
-        outcome: Outcome = outputs["outcome"]
         records = new_records(outcome)
         with memory_advice():
             self.scorer.fill(records, outcome)
-        if self.snapshots:
-            for record in records:
-                record["snapshots"] = self._snapshots.pop(record["id"], {})
-        for listener in self.batch_listeners:
-            listener(outcome)
+        for record in records if self.snapshots else ():
+            record.snapshots = self._snapshots.pop(record.id, {})
         # The previews are the first samples, so they lead whichever batches they are in.
         previews = outcome.clean[: len(self._previews.intersection(outcome.ids))]
         images = {"images": outcome.images, "baseline": outcome.reconstruction, "clean": previews}
-        (self.folder.path / RESULTS).unlink(missing_ok=True)
+        self.folder.withdraw_results()
         self._writer.save(records, {kind: to_levels(each).cpu() for kind, each in images.items() if each is not None})
 
-    def on_test_epoch_end(self, trainer: Trainer, attack: Any) -> None:
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Complete the run, so that the results are there for every callback's `on_test_end`."""
         writer, self._writer = self._writer, None
         assert writer
         writer.close()
         del self._resumer
         ranks.together(writer.wait)
+        ranks.together(lambda: complete(self.folder, self._manifest, self._reused) if self._manifest else None)
+        self.results = cast(Results, trainer.strategy.broadcast(self.folder.results() if self._manifest else None))
+        # Every rank has the same values, which the maximum leaves exact.
+        pl_module.log_dict(model_scalars(self.results), sync_dist=True, reduce_fx="max")
 
-    def on_test_end(self, trainer: Trainer, attack: Any) -> None:
-        ranks.together(lambda: self._manifest and run.complete(self.folder, self._manifest, self.result_listeners))
-        self.results = trainer.strategy.broadcast(self.folder.read_json(RESULTS) or {})
-
-    def on_exception(self, trainer: Trainer, attack: Any, exception: BaseException) -> None:
-        attack.watchers.clear()
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if isinstance(pl_module, Attack):
+            pl_module.watchers.clear()
         if self._writer:
             self._writer.close()
             self._writer = None
@@ -190,7 +238,7 @@ class Evaluation(Callback):
                 ranks.share(exception)
         self.close()
 
-    def teardown(self, trainer: Trainer, attack: Any, stage: str) -> None:
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.close()
 
     def close(self) -> None:
@@ -198,5 +246,18 @@ class Evaluation(Callback):
         self.folder.unlock()
 
 
-def _distinct(given: Any) -> list[Any]:
-    return list(dict.fromkeys(given if isinstance(given, list | tuple) else [given]))
+def as_attack(module: LightningModule) -> Attack:
+    if not isinstance(module, Attack):
+        raise InputError(f"Trainer.test needs an attack for this callback, not {type(module).__name__}.")
+    return module
+
+
+def outcome_in(outputs: STEP_OUTPUT) -> Outcome | None:
+    """What `test_step` returned, which is nothing for a batch of finished images."""
+    return outputs["outcome"] if isinstance(outputs, Mapping) else None
+
+
+def _distinct(given: Sequence[T] | T) -> list[T]:
+    each = cast(Sequence[T], given if isinstance(given, list | tuple) else [given])
+    # By identity, because an object need not be hashable, and equal ones may differ in their weights.
+    return list({item if isinstance(item, str) else id(item): item for item in each}.values())

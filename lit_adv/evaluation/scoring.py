@@ -1,7 +1,7 @@
 """Fills in each image's record: its distortion and every model's predictions."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -15,81 +15,85 @@ from lit_adv.models.classifier import Classifier
 from lit_adv.models.filters import Filter
 from lit_adv.models.layers import resolve_layers
 from lit_adv.models.precision import full_precision
-from lit_adv.runs.folder import Record
+from lit_adv.runs.schema import Cost, Quality, Record, defended_clean
+
+COLUMNS = ("clean", "baseline", "adversarial")
 
 
 def new_records(outcome: Outcome) -> list[Record]:
     count, pair = len(outcome.ids), (outcome.images, outcome.clean)
-    columns = {
-        "ssim": outcome.ssim["adversarial"],
-        "baseline_ssim": outcome.ssim["baseline"],
-        "psnr": quality.psnr(*pair),
-        "l2": quality.l2(*pair),
-        # In whole levels, or float32's rounding would put it just past the budget.
-        "linf": (quality.linf(*pair) * 255).round().double() / 255,
-    }
-    rows = torch.stack(list(columns.values()), 1).tolist()
-    targets = [None] * count if outcome.target_classes is None else outcome.target_classes.tolist()
-    cost = {name: total / count for name, total in vars(outcome.cost).items()}
-    return [
-        {
-            "id": name,
-            "label": label,
-            "target": target,
-            "quality": {key: value if math.isfinite(value) else None for key, value in zip(columns, row, strict=True)},
-            "cost": cost,
-            "precision": str(outcome.gradient_dtype).removeprefix("torch."),
-            "predictions": {},
-        }
-        for name, label, target, row in zip(outcome.ids, outcome.labels.tolist(), targets, rows, strict=True)
+    # In whole levels, or float32's rounding would put it just past the budget.
+    linf = (quality.linf(*pair) * 255).round().double() / 255
+    columns = [outcome.ssim["adversarial"], outcome.ssim["baseline"], quality.psnr(*pair), quality.l2(*pair), linf]
+    qualities = [
+        Quality(ssim, baseline_ssim, psnr if math.isfinite(psnr) else None, l2, largest)
+        for ssim, baseline_ssim, psnr, l2, largest in torch.stack(columns, 1).tolist()
     ]
-
-
-def defended_clean(defence: str) -> str:
-    return f"clean+{defence}"
+    targets = [None] * count if outcome.target_classes is None else outcome.target_classes.tolist()
+    total, precision = outcome.cost, str(outcome.gradient_dtype).removeprefix("torch.")
+    cost = Cost(*(each / count for each in (total.passes, total.forward_passes, total.work, total.seconds)))
+    stalled = outcome.stalled.tolist() or [False] * count
+    rows = zip(outcome.ids, outcome.labels.tolist(), targets, qualities, stalled, strict=True)
+    records = [Record(name, label, target, each, cost, precision, {}, flat) for name, label, target, each, flat in rows]
+    for record, findings in zip(records, outcome.findings, strict=False):
+        record.findings = findings
+    return records
 
 
 @dataclass
 class Scorer:
-    models: Sequence[Classifier]
-    corruptions: Sequence[Filter]
-    defences: Sequence[Filter]
+    """Models and filters, by the names that the records give them. The surrogates come first."""
+
+    models: Mapping[str, Classifier]
+    corruptions: Mapping[str, Filter]
+    defences: Mapping[str, Filter]
     #: Whether to record how far each stage of the first model's features has moved.
     feature_shifts: bool
 
     def lacks(self, record: Record) -> bool:
-        columns = ["adversarial", *(each.name for each in (*self.corruptions, *self.defences))]
-        columns += [defended_clean(defence.name) for defence in self.defences]
-        missing = any(key not in record["predictions"].get(model.name, ()) for model in self.models for key in columns)
-        return missing or (self.feature_shifts and "feature_shifts" not in record)
+        columns = ["adversarial", *self.corruptions, *self.defences, *map(defended_clean, self.defences)]
+        missing = any(key not in record.predictions.get(model, ()) for model in self.models for key in columns)
+        return missing or (self.feature_shifts and record.feature_shifts is None)
 
     def fill(self, records: list[Record], outcome: Outcome) -> None:
         """Add whatever the records do not hold yet."""
         with full_precision(outcome.clean.device):
             filtered = {name: cache(make) for name, make in self._filtered(outcome)}
-            for model in self.models:
-                held = [record["predictions"].setdefault(model.name, {}) for record in records]
-                columns = {} if all("adversarial" in row for row in held) else dict(outcome.predict(model))
-                for name, images in filtered.items():
-                    if not all(name in row for row in held):
-                        columns[name] = model.predict(images())
-                for name, predictions in columns.items():
+            for name, model in self.models.items():
+                held = [record.predictions.setdefault(name, {}) for record in records]
+                with model.in_use():
+                    columns = {} if all("adversarial" in row for row in held) else dict(outcome.predict(model))
+                    for column, images in filtered.items():
+                        if not all(column in row for row in held):
+                            columns[column] = _predict_like_clean(model, images(), outcome.clean)
+                for column, predictions in columns.items():
                     for row, prediction in zip(held, predictions.tolist(), strict=True):
-                        row.setdefault(name, prediction)
-            if self.feature_shifts:
-                shifts = _relative_shifts(self.models[0], outcome)
+                        row.setdefault(column, prediction)
+                if filtered and model.is_random(outcome.clean):
+                    self._undo_chance(held, outcome)
+            if self.feature_shifts and any(record.feature_shifts is None for record in records):
+                shifts = _relative_shifts(next(iter(self.models.values())), outcome)
                 for index, record in enumerate(records):
-                    record["feature_shifts"] = {layer: values[index] for layer, values in shifts.items()}
+                    record.feature_shifts = {layer: values[index] for layer, values in shifts.items()}
 
     def _filtered(self, outcome: Outcome) -> Iterator[tuple[str, Callable[[], Tensor]]]:
         def through(each: Filter, images: Tensor) -> Tensor:
             # From the clean image, so that every attack meets the same noise.
             return each(images, Filter.draws_for(outcome.clean))
 
-        for each in (*self.corruptions, *self.defences):
-            yield each.name, partial(through, each, outcome.images)
-        for each in self.defences:
-            yield defended_clean(each.name), partial(through, each, outcome.clean)
+        for name, each in (*self.corruptions.items(), *self.defences.items()):
+            yield name, partial(through, each, outcome.images)
+        for name, each in self.defences.items():
+            yield defended_clean(name), partial(through, each, outcome.clean)
+
+    def _undo_chance(self, rows: list[dict[str, int]], outcome: Outcome) -> None:
+        """An image that the attack left alone has its original's answer, also where no seed controls the model."""
+        for row, unchanged in zip(rows, (outcome.images == outcome.clean).flatten(1).all(1).tolist(), strict=True):
+            row |= {name: row[defended_clean(name)] for name in self.defences if unchanged}
+
+
+def _predict_like_clean(model: Classifier, images: Tensor, clean: Tensor) -> Tensor:
+    return model.predict(images, Filter.draws_for(clean)) if model.is_random(clean) else model.predict(images)
 
 
 def _relative_shifts(model: Classifier, outcome: Outcome) -> dict[str, list[float]]:

@@ -5,23 +5,23 @@ import time
 from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.types import STEP_OUTPUT
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import hparams, image, scalar
 
 from lit_adv.attacks.outcome import Outcome
+from lit_adv.core.batch import Batch
 from lit_adv.engine.job import Step
-from lit_adv.evaluation.callback import PREVIEWS, Evaluation
-from lit_adv.evaluation.summary import Results
+from lit_adv.evaluation.callback import PREVIEWS, Evaluation, as_attack, outcome_in
 from lit_adv.reporting.sheets import FOOLED, INK, RIGHT, Tile, perturbation_tile, sheet
+from lit_adv.runs.results import Results, model_scalars
 
 _CURVE_POINTS = 10
-_SCORES = ("clean_accuracy", "accuracy", "success_rate", "targeted_success_rate", "delta_accuracy", "sdm")
 
 
 class Board(Callback):
@@ -31,39 +31,55 @@ class Board(Callback):
     """
 
     def __init__(self, evaluation: Evaluation) -> None:
-        self.folder = evaluation.folder
-        evaluation.batch_listeners.append(self._add_batch)
-        evaluation.result_listeners.append(self._write_results)
+        self.evaluation = evaluation
 
-    def on_test_start(self, trainer: Trainer, attack: Any) -> None:
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._room = PREVIEWS if trainer.is_global_zero and not self._file("1-images").exists() else 0
-        self._every = max(1, attack.planned_steps // _CURVE_POINTS)
+        self._every = max(1, as_attack(pl_module).planned_steps // _CURVE_POINTS)
         self._curves: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         self._sheets: list[np.ndarray] = []
-        data: Any = getattr(trainer, "datamodule", None)
-        self._names = data.fitted_to(attack.members[0], trainer.strategy.root_device).classes.names
+        self._names = self.evaluation.task.class_names
+        #: By id, whether the surrogate has the clean image right.
+        self._right: dict[str, bool] = {}
 
     def on_test_batch_start(
-        self, trainer: Trainer, attack: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+        self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        attack.watchers.append(self._watch)
         self._watched = set(batch.ids[: self._room])
+        if self._watched:
+            as_attack(pl_module).watchers.append(self._watch)
 
     def on_test_batch_end(
-        self, trainer: Trainer, attack: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: STEP_OUTPUT,
+        batch: Batch,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
-        attack.watchers.remove(self._watch)
+        if self._watched:
+            as_attack(pl_module).watchers.remove(self._watch)
+        if outcome := outcome_in(outputs):
+            self._add_batch(outcome)
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            self._write_results(self.evaluation.results)
 
     def _watch(self, step: Step) -> None:
-        if not (count := len(self._watched.intersection(step.job.ids))):
+        """A step may hold any of the batch's images, and some more than once."""
+        job = step.job
+        if not (rows := [row for row, name in enumerate(job.ids) if name in self._watched]):
             return
-        self._curves["steps/loss"][step.index] += step.loss[:count].tolist()
-        if step.index == 0:
-            self._right = step.job.surrogate.peek(step.job.images[:count]) == step.job.labels[:count]
-        if step.index % self._every == 0 and self._right.any():
-            on_class = step.job.surrogate.peek(step.preview[:count]) == step.job.classes[:count]
-            succeeded = ~on_class if step.job.target_classes is None else on_class
-            self._curves["steps/surrogate_success"][step.index] += succeeded[self._right].tolist()
+        self._curves["steps/loss"][step.index] += step.loss[rows].tolist()
+        if new := [row for row in rows if job.ids[row] not in self._right]:
+            right = job.surrogate.peek(job.images[new]) == job.labels[new]
+            self._right.update(zip([job.ids[row] for row in new], right.tolist(), strict=True))
+        if step.index % self._every == 0 and (rows := [row for row in rows if self._right[job.ids[row]]]):
+            on_class = job.surrogate.peek(step.preview[rows]) == job.classes[rows]
+            succeeded = ~on_class if job.target_classes is None else on_class
+            self._curves["steps/surrogate_success"][step.index] += succeeded.tolist()
 
     def _add_batch(self, outcome: Outcome) -> None:
         if not (count := min(self._room, len(outcome.ids))):
@@ -86,13 +102,14 @@ class Board(Callback):
         label = int(outcome.labels[row])
 
         def verdicts(kind: str) -> list[tuple[str, str]]:
-            guesses = {model: int(columns[kind][row]) for model, columns in outcome.predictions.items()}
+            models = self.evaluation.scorer.models
+            guesses = {name: int(outcome.predict(model)[kind][row]) for name, model in models.items()}
             return [
-                (f"{model}: {self._names[guess]}", RIGHT if guess == label else FOOLED)
+                (f"{model}: {self._name(guess)}", RIGHT if guess == label else FOOLED)
                 for model, guess in guesses.items()
             ]
 
-        aim = "" if outcome.target_classes is None else f", aimed at {self._names[int(outcome.target_classes[row])]}"
+        aim = "" if outcome.target_classes is None else f", aimed at {self._name(int(outcome.target_classes[row]))}"
         difference = perturbation_tile(outcome.images[row], outcome.clean[row])
         difference.caption = [
             *difference.caption,
@@ -100,26 +117,23 @@ class Board(Callback):
             (f"SSIM {outcome.ssim['adversarial'][row]:.3f}", INK),
         ]
         return [
-            Tile(outcome.clean[row], [(f"clean, labelled {self._names[label]}", INK), *verdicts("clean")]),
+            Tile(outcome.clean[row], [(f"clean, labelled {self._name(label)}", INK), *verdicts("clean")]),
             Tile(outcome.images[row], [(f"adversarial{aim}", INK), *verdicts("adversarial")]),
             difference,
         ]
 
+    def _name(self, index: int) -> str:
+        # A model that gives only classes may give one that the data does not have.
+        return self._names[index] if 0 <= index < len(self._names) else str(index)
+
     def _write_results(self, results: Results) -> None:
         if self._sheets:
             self._write_examples()
-        scores = {f"quality/{name}": results["quality"][name] for name in ("ssim", "psnr", "l2", "linf")}
-        scores |= {
-            "transfer/success_rate": results["transfer"]["success_rate"],
-            "cost/passes": results["passes_per_image"],
+        quality = results["quality"]
+        scores = {
+            f"quality/{name}": value for name in ("ssim", "psnr", "l2", "linf") if (value := quality[name]) is not None
         }
-        for model, found in results["models"].items():
-            scores |= {f"{name}/{model}": found.get(name) for name in _SCORES}
-            scores |= {f"destruction_rate/{model}/{name}": rate for name, rate in found["destruction_rate"].items()}
-            scores |= {
-                f"defended_accuracy/{model}/{name}": each["accuracy"] for name, each in found["defences"].items()
-            }
-        scores = {tag: value for tag, value in scores.items() if value is not None}
+        scores |= {"cost/passes": results["passes_per_image"], **model_scalars(results)}
         settings = {"attack": results["attack"]["name"], "images": results["images"], **results["attack"]["settings"]}
         flat = {
             key: value if isinstance(value, str | int | float) else json.dumps(value) for key, value in settings.items()
@@ -129,12 +143,12 @@ class Board(Callback):
         self._write("2-results", [(0, summary) for summary in summaries])
 
     def _file(self, part: str) -> Path:
-        return self.folder.path / "tensorboard" / f"events.out.tfevents.{part}"
+        return self.evaluation.folder.path / "tensorboard" / f"events.out.tfevents.{part}"
 
     def _write(self, part: str, summaries: list[tuple[int, Summary]]) -> None:
         """Replace one event file, whole. A SummaryWriter would append from a thread and leave it torn on a kill."""
         events = [Event(wall_time=time.time(), file_version="brain.Event:2")]
         events += [Event(wall_time=time.time(), step=step, summary=summary) for step, summary in summaries]
-        with self.folder.creating(str(self._file(part))) as path, path.open("wb") as file:
+        with self.evaluation.folder.creating(str(self._file(part))) as path, path.open("wb") as file:
             for event in events:
                 RecordWriter(file).write(event.SerializeToString())

@@ -4,13 +4,14 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+from pydantic import JsonValue
 
 from lit_adv.core.errors import InputError
-from lit_adv.data.images import RUN_MARKER
-from lit_adv.evaluation.summary import Results
+from lit_adv.core.files import RUN_MARKER
 from lit_adv.reporting.run_table import attack_name
 from lit_adv.runs.folder import RESULTS, RunFolder
+from lit_adv.runs.results import ModelResults, Results
 
 
 @dataclass
@@ -23,11 +24,11 @@ class Run:
         return " + ".join(self.results["attack"]["surrogates"])
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, JsonValue]:
         return {name: value for name, value in self.results["attack"]["settings"].items() if name != "surrogate"}
 
     @property
-    def models(self) -> dict[str, Any]:
+    def models(self) -> dict[str, ModelResults]:
         return dict(self.results["models"])
 
 
@@ -38,7 +39,7 @@ def load_runs(folders: Sequence[str | os.PathLike[str]]) -> tuple[list[Run], lis
         if not (found := _run_folders(folder.expanduser())):
             raise InputError(f"Found no run in {folder}.")
         paths |= dict.fromkeys(found)
-    loaded = {path: RunFolder(path).read_json(RESULTS) for path in paths}
+    loaded = {path: RunFolder(path).results() for path in paths}
     runs = [Run(path, results) for path, results in loaded.items() if results]
     if not runs:
         raise InputError(f"The run in {next(iter(paths))} is not finished. Its own command resumes it.")
@@ -59,12 +60,10 @@ def _run_folders(top: Path) -> list[Path]:
 def _refuse_mixtures(runs: list[Run]) -> None:
     first: dict[str, tuple[Run, str]] = {}
     for run in runs:
-        try:
-            data, attack = run.results["data"], run.results["attack"]
-        except KeyError as error:
-            raise InputError(f"{run.path / RESULTS} was not written by lit-adv.") from error
+        data, attack = run.results["data"], run.results["attack"]
         facts = {"different images, or images of another size or crop": data["images_digest"]}
         facts |= {f"different weights for {name}": model["digest"] for name, model in run.models.items()}
+        facts |= {f"different code for {name}": model["code"] for name, model in run.models.items() if model["code"]}
         if "vae" in run.settings and "vae" in attack["weights"]:
             facts[f"different weights for {run.settings['vae']}"] = attack["weights"]["vae"]
         facts["different kinds of label"] = data["labels"]
@@ -76,7 +75,7 @@ def _refuse_mixtures(runs: list[Run]) -> None:
                 raise InputError(f"{other.path} and {run.path} have {difference}, so they cannot share a table.")
 
 
-def shared_settings(runs: Sequence[Run]) -> dict[str, Any]:
+def shared_settings(runs: Sequence[Run]) -> dict[str, JsonValue]:
     """The settings that every run has changed to the same value."""
     changed = [
         {name: run.settings[name] for name in run.results["attack"]["changed"] if name != "surrogate"} for run in runs
@@ -88,19 +87,32 @@ def run_label(run: Run, runs: Sequence[Run], without: Collection[str] = ()) -> s
     """The attack's name with the settings that set it apart from its defaults or from its namesakes."""
     name = attack_name(run.results)
     namesakes = [other for other in runs if attack_name(other.results) == name]
-    shown = {key for key, value in run.settings.items() if any(other.settings.get(key) != value for other in namesakes)}
+    shown = {key for key in run.settings if any(_differs(other, run, key) for other in namesakes)}
     if not run.results["label"]:
         shown |= set(run.results["attack"]["changed"]) - set(shared_settings(runs))
     hidden = {*without, *(["aligned"] if run.results["attack"]["variant"] else [])}
     details = [setting_text(key, value) for key, value in run.settings.items() if key in shown - hidden]
+    if any(_version(other) != _version(run) for other in namesakes):
+        details.append(f"as in {run.path.name}")
     return ", ".join([name, *details])
 
 
-def setting_text(name: str, value: Any) -> str:
+def _differs(other: Run, run: Run, setting: str) -> bool:
+    # A run from before the setting existed had its default.
+    if setting not in other.settings:
+        return setting in run.results["attack"]["changed"]
+    return other.settings[setting] != run.settings[setting]
+
+
+def _version(run: Run) -> object:
+    return run.results["attack"]["recipes"], run.results["attack"]["code"]
+
+
+def setting_text(name: str, value: JsonValue) -> str:
     return name if value is True else f"{name} {value_text(name, value)}"
 
 
-def value_text(name: str, value: Any) -> str:
+def value_text(name: str, value: JsonValue) -> str:
     if isinstance(value, list):
         return "+".join(value_text(name, item) for item in value) or "none"
     if isinstance(value, dict):

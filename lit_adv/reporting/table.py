@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
+
+from lit_adv.runs.results import Results
 
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -95,7 +96,7 @@ def fixed(value: float | None, digits: int) -> str:
     return "–" if value is None else f"{value:.{digits}f}"
 
 
-def passes_text(results: dict[str, Any]) -> str:
+def passes_text(results: Results) -> str:
     """The gradient passes, and the work too where forward passes add much to them."""
     passes, work = results["passes_per_image"], results["work_per_image"]
     return f"{passes:g}" + f" (work {work:.0f})" * (work > 1.1 * passes)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, Literal
+from typing import Literal, cast
 
 from lit_adv.core.errors import InputError
-from lit_adv.reporting.run_table import images
+from lit_adv.reporting.run_table import caveats, images
 from lit_adv.reporting.runs import Run, run_label, setting_text, shared_settings
 from lit_adv.reporting.table import Table, fixed, passes_text, percent
+from lit_adv.runs.results import Interval, ModelResults, Rates
 
 Metric = Literal[
     "success_rate",
@@ -47,12 +48,15 @@ class Cell:
     against_clean: float | None = None
 
 
-def _cell(scores: dict[str, Any], metric: Metric, white_box: bool) -> Cell:
+def _cell(scores: Rates, metric: Metric, white_box: bool) -> Cell:
     if metric == "error_rate":
-        return Cell(1 - scores["accuracy"], [1 - end for end in scores["intervals"]["accuracy"][::-1]], white_box)
+        return Cell(
+            1 - scores["accuracy"], [1 - end for end in reversed(scores["intervals"]["accuracy"] or ())], white_box
+        )
     if metric == "added_error":
         return Cell(scores["clean_accuracy"] - scores["accuracy"], None, white_box)
-    return Cell(scores.get(metric), scores["intervals"].get(metric), white_box, scores.get("sdm_against_clean"))
+    value, against_clean = (cast(float | None, scores.get(key)) for key in (metric, "sdm_against_clean"))
+    return Cell(value, cast(Interval, scores["intervals"].get(metric)), white_box, against_clean)
 
 
 def _cells(run: Run, metric: Metric) -> Iterator[tuple[str, Cell]]:
@@ -63,11 +67,15 @@ def _cells(run: Run, metric: Metric) -> Iterator[tuple[str, Cell]]:
             for corruption, rate in () if model["white_box"] and has_targets else model[metric].items():
                 yield f"{name}, {corruption}", Cell(rate, model["intervals"][metric][corruption], model["white_box"])
         else:
-            yield from ((title, _cell(scores, metric, model["white_box"])) for title, scores in _columns(name, model))
+            for title, scores in _columns(name, model):
+                yield title, _cell(scores, metric, model["white_box"] and title == name)
 
 
-def _columns(name: str, model: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    return [(name, model), *((f"{name} behind {defence}", scores) for defence, scores in model["defences"].items())]
+def _columns(name: str, model: ModelResults) -> list[tuple[str, Rates]]:
+    defended = [
+        (f"{name} behind {defence} (unknown to the attack)", each) for defence, each in model["defences"].items()
+    ]
+    return [(name, model), *defended]
 
 
 class TransferTable:
@@ -83,14 +91,17 @@ class TransferTable:
             raise InputError(f"None of these runs has a {metric}.")
         # Means compare only over the same models.
         self.common = [name for name in self.runs[0].models if all(name in row for row in self.cells)]
+        # A model with no right image has no rate of success.
+        self.unrated = [name for name in self.common if any(_has_no_rate(run, name, metric) for run in self.runs)]
 
     def mean(self, index: int) -> Cell:
-        cells = [cell for name in self.common if not (cell := self.cells[index][name]).white_box]
-        transfer = self.runs[index].results["transfer"]
+        run = self.runs[index]
+        cells = [self.cells[index][name] for name in self.common if name not in self.unrated]
+        cells = [cell for cell in cells if not cell.white_box]
+        transfer = run.results["transfer"]
         interval = transfer["intervals"].get(self.metric) if transfer["models"] == len(cells) else None
-        return Cell(
-            _mean([cell.value for cell in cells]), interval, False, _mean([cell.against_clean for cell in cells])
-        )
+        value, against_clean = _mean([cell.value for cell in cells]), _mean([cell.against_clean for cell in cells])
+        return Cell(value, cast(Interval, interval), False, against_clean)
 
     def _rows(self) -> Iterator[tuple[str, str, dict[str, Cell], Cell | None, Run | None]]:
         """Surrogate, name, cells, mean and run. Predicted labels differ by surrogate, and so does their clean row."""
@@ -131,7 +142,8 @@ class TransferTable:
 
     def _notes(self, several: bool) -> list[str]:
         results = self.runs[0].results
-        facts = [f"{images(results['images'])} of {results['data']['size']} px"]
+        size = results["data"]["size"]
+        facts = [f"{images(results['images'])} of {size if isinstance(size, int) else '×'.join(map(str, size))} px"]
         facts += [] if several else [f"surrogate {self.runs[0].surrogate}"]
         facts += [setting_text(*setting) for setting in shared_settings(self.runs).items()]
         notes = [", ".join(facts) + "."]
@@ -139,11 +151,18 @@ class TransferTable:
             notes.append("* White-box, and left out of the mean.")
         if any(cell.interval for row in self.cells for cell in row.values()):
             notes.append("95% intervals are in brackets.")
-        if self.common and self.common != self.columns:
-            notes.append(f"The mean is over {', '.join(self.common)}.")
+        averaged = [name for name in self.common if name not in self.unrated]
+        if averaged and averaged != self.columns:
+            averaged = [name for name in averaged if not all(row[name].white_box for row in self.cells)]
+            notes += [f"The mean is over {', '.join(averaged)}."] * bool(averaged)
         if results["data"]["labels"] != "given":
             notes.append(f"The labels are {results['data']['labels']} by the surrogate.")
-        return notes
+        said = {run.path: caveats(run.results) for run in self.runs}
+        for run in self.runs:
+            for caveat in said[run.path]:
+                general = all(caveat in each for each in said.values())
+                notes.append(caveat if general else f"{run_label(run, self.runs)}: {caveat}")
+        return list(dict.fromkeys(notes))
 
     def csv_rows(self) -> Iterator[Sequence[object]]:
         """One row per cell, with fractions at full precision."""
@@ -156,6 +175,12 @@ class TransferTable:
                 figures = [cell.value, *(cell.interval or (None, None)), results["images"], *costs]
                 against_clean = cell.against_clean if metric == "sdm" else None
                 yield [surrogate, name, title, cell.white_box, metric, *figures, against_clean]
+
+
+def _has_no_rate(run: Run, model: str, metric: Metric) -> bool:
+    over_all_images = metric in ("accuracy", "error_rate", "added_error")
+    start = "baseline_accuracy" if metric in ("delta_accuracy", "sdm") else "clean_accuracy"
+    return not over_all_images and not run.models[model].get(start)
 
 
 def _mean(values: list[float | None]) -> float | None:

@@ -3,9 +3,9 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
 
-from lit_adv.runs.folder import Record
-from lit_adv.runs.manifest import Manifest
+from lit_adv.runs.schema import Manifest, Quality, Record
 
 
 def csv_lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
@@ -21,15 +21,15 @@ def _inert(cell: object) -> object:
 
 
 def sample_rows(manifest: Manifest, records: Sequence[Record]) -> Iterator[list[object]]:
-    columns = [(model, key) for model, row in records[0]["predictions"].items() for key in row]
-    quality = list(records[0]["quality"])
+    columns = [(model, key) for model in manifest.models for key in records[0].predictions.get(model, ())]
+    quality = [field.name for field in fields(Quality)]
     yield ["id", "file", "label", "target", *quality, *(f"{model}/{key}" for model, key in columns)]
     for record in records:
         yield [
-            record["id"],
-            manifest["inputs"][record["id"]][0],
-            record["label"],
-            record["target"],
-            *(record["quality"][key] for key in quality),
-            *(record["predictions"].get(model, {}).get(key) for model, key in columns),
+            record.id,
+            manifest.inputs[record.id][0],
+            record.label,
+            record.target,
+            *(getattr(record.quality, key) for key in quality),
+            *(record.predictions.get(model, {}).get(key) for model, key in columns),
         ]
