@@ -26,8 +26,8 @@ def settings(tmp_path, *names):
 
 
 def test_the_grid_loads_each_model_and_scores_the_clean_images_once(sweep, world, tmp_path, monkeypatch):
-    loads, scored, load, predict = [], [], loading._from_timm, Classifier.predict
-    monkeypatch.setattr(loading, "_from_timm", lambda *arguments: loads.append(1) or load(*arguments))
+    loads, scored, load, predict = [], [], loading._from_name, Classifier.predict
+    monkeypatch.setattr(loading, "_from_name", lambda *arguments: loads.append(1) or load(*arguments))
     monkeypatch.setattr(Classifier, "predict", lambda self, images: scored.append(len(images)) or predict(self, images))
     attacks = ["FGSM", "MI-FGSM", {"attack": "PGD", "eps": "4/255", "steps": 1}]
     sweep(attacks=attacks, model={"eps": "8/255"}, grid={"steps": [2, 3]})
