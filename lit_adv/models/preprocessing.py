@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
+
+from lit_adv.core.ahead import constant
+from lit_adv.core.geometry import resized
 
 #: A side, or a height and a width.
 Size = int | tuple[int, int]
@@ -37,9 +38,9 @@ class Preprocessing:
     def __call__(self, images: Tensor, smaller: Sequence[int] | None = None) -> Tensor:
         """`smaller` stands in for the size."""
         if smaller:
-            images = F.interpolate(images, tuple(smaller), mode="bilinear")
+            images = resized(images, smaller)
         elif self.size and images.shape[-2:] != sides(self.size):
-            images = F.interpolate(images, sides(self.size), mode="bilinear", antialias=True)
+            images = resized(images, sides(self.size), antialias=True)
         if (self.channels, images.shape[1]) == (1, 3):
             images = (images * _per_channel(_LUMA, images.device, images.dtype)).sum(1, keepdim=True)
         elif self.channels:
@@ -48,8 +49,6 @@ class Preprocessing:
         return ((images.flip(1) if self.bgr else images) - mean) / std
 
 
-@lru_cache(64)
 def _per_channel(values: tuple[float, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
-    """Kept, so that no pass waits for an upload. Equal values become one, which fits any number of channels."""
-    with torch.inference_mode(False):
-        return torch.tensor(values[:1] if len(set(values)) == 1 else values, device=device, dtype=dtype).view(-1, 1, 1)
+    """Equal values become one, which fits any number of channels."""
+    return constant(values[:1] if len(set(values)) == 1 else values, device, dtype).view(-1, 1, 1)

@@ -89,8 +89,9 @@ class Checkpoint:
         loaded = {id(value) for key, value in own.items() if key not in missing}
         if missing := [key for key in missing if id(own.get(key)) not in loaded and "num_batches_tracked" not in key]:
             raise self.misfit(architecture, f"it has no {some(missing)}")
-        layers = {key.partition(".")[0] for key in own}
-        if extra := [key for key in extra if isinstance(state.get(key), Tensor) and not self._is_spare(key, layers)]:
+        spare = _training_only(state, own)
+        extra = [key for key in extra if isinstance(state.get(key), Tensor) and _layer(key) not in spare]
+        if extra := [key for key in extra if not self.is_ignored(key)]:
             layer = extra[0].rpartition(".")[0] or extra[0]
             hint = f" If only training used that, add ':ignore={layer}'."
             raise self.misfit(architecture, f"it also has {some(extra)}", hint)
@@ -98,12 +99,29 @@ class Checkpoint:
     def is_ignored(self, key: str) -> bool:
         return any(f".{layer}." in f".{key}." for layer in self.options.ignore)
 
-    def _is_spare(self, key: str, layers: Collection[str]) -> bool:
-        layer = key.partition(".")[0]
-        return self.is_ignored(key) or (layer not in layers and bool(_TRAINING_ONLY.search(layer)))
-
     def misfit(self, architecture: str, reason: str, hint: str = "") -> InputError:
         return InputError(f"{self.path} does not fit {architecture}: {reason}.{hint}")
+
+
+def _layer(key: str) -> str:
+    return key.partition(".")[0]
+
+
+def _training_only(state: Entries, own: Entries) -> set[str]:
+    """The module's missing layers that are named as such, or that read its head's features and lead elsewhere."""
+
+    def matrices(entries: Entries, layers: Collection[str]) -> list[Tensor]:
+        values = (value for key, value in entries.items() if _layer(key) in layers)
+        return [value for value in values if isinstance(value, Tensor) and value.ndim == 2]
+
+    layers = set(map(_layer, own))
+    widths = [head.shape[1] for head in matrices(own, layers)[-1:]]
+
+    def is_side_head(layer: str) -> bool:
+        found = matrices(state, [layer])
+        return bool(found) and found[0].shape[1] in widths and len(found[-1]) not in widths
+
+    return {layer for layer in set(map(_layer, state)) - layers if _TRAINING_ONLY.search(layer) or is_side_head(layer)}
 
 
 def _flatten(value: object, path: str, seen: dict[int, object]) -> Iterator[tuple[str, object]]:

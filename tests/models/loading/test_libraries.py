@@ -121,3 +121,25 @@ def test_a_local_vae_or_pipeline_folder(tmp_path, subfolder):
 def test_a_missing_vae_gets_one_line(tmp_path):
     with pytest.raises(InputError, match=r"^Could not load a VAE from [^\n]*$"):
         LatentMagic(Net(), vae=str(tmp_path / "gone"))
+
+
+@pytest.mark.parametrize(
+    ("name", "headless"),
+    [
+        ("vit_small_patch14_dinov2.lvd142m", True),
+        ("vit_base_patch32_clip_224.openai", True),
+        ("convnext_base.clip_laion2b", True),
+        ("vit_base_patch32_clip_224.openai_ft_in1k", False),
+        ("convnext_base.clip_laion2b_augreg_ft_in12k", False),
+        ("resnet18.a1_in1k", False),
+    ],
+)
+def test_a_timm_tag_without_a_head_gives_features(name, headless):
+    with torch.device("meta"):
+        network = timm.create_model(name, num_classes=timm.get_pretrained_cfg(name).num_classes)
+    assert (load_classifier(network).output == "features") == headless
+
+
+def test_a_module_from_python_has_its_statistics_checked():
+    assert load_classifier(torchvision.models.squeezenet1_1()).assumed == {"size", "statistics"}
+    assert not load_classifier(Classifier(Net())).assumed
