@@ -14,6 +14,14 @@ class RunError(RuntimeError):
     """A run that could not finish, such as one that met a NaN. The command exits with status 1."""
 
 
+class ModelError(RunError):
+    """A user's model raised an error, which is the cause of this one."""
+
+    @classmethod
+    def of(cls, name: str, error: Exception) -> "ModelError":
+        return cls(f"{name} failed with {type(error).__name__}: {first_line(error)}")
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known names, or nothing if none is near."""
     by_lowercase = {candidate.lower(): candidate for candidate in known}

@@ -1,5 +1,6 @@
 """From whatever a network returns to one row of logits, or one class, per image."""
 
+import reprlib
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from lit_adv.core.errors import InputError
+from lit_adv.core.errors import InputError, ModelError, RunError, is_out_of_memory
 from lit_adv.models.graph import graph_depths
 from lit_adv.models.modules import Network
 
@@ -67,7 +68,15 @@ class Reading:
     def __call__(self, network: Network, inputs: Tensor) -> Tensor:
         """Logits of N×K, or N classes if the network gives no more."""
         with _LastSquash() if self.unsquash else nullcontext() as squash:
-            output = _parts(network(inputs))[self.part]
+            try:
+                returned = network(inputs)
+            except Exception as error:
+                if isinstance(error, InputError | RunError) or is_out_of_memory(error):
+                    raise
+                raise ModelError.of(self.name, error) from error
+            output = _parts(returned).get(self.part)
+        if output is None:
+            raise ModelError(f"{self.name} returned {reprlib.repr(returned)} in place of its {self.kind}.")
         return self.read(output, squash, inputs)
 
     def read(self, output: Tensor, squash: _LastSquash | None, inputs: Tensor) -> Tensor:

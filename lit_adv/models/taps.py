@@ -15,8 +15,8 @@ from lit_adv.models.modules import Network
 Edit = Callable[[int, Tensor], Tensor]
 
 
-class _Reached(Exception):
-    """Every tapped layer has run."""
+class _Reached(BaseException):
+    """Every tapped layer has run. It is no `Exception`, so that nothing on the way takes it for a failure."""
 
 
 def layer_of(network: Network, name: str) -> nn.Module:

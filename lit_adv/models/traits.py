@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_adv.core.errors import InputError, RunError, first_line, is_out_of_memory
+from lit_adv.core.errors import InputError, ModelError, RunError, first_line, is_out_of_memory
 from lit_adv.core.host import seeded
 from lit_adv.models.backends.check import trace
 from lit_adv.models.backends.plain import Backend
@@ -52,6 +52,8 @@ def find_traits(name: str, loan: Loan, probe: Tensor, output: Output | None, off
         channels, height, width = probe.shape[1:]
         kind = "a greyscale" if channels == 1 else "an RGB"
         raise InputError(f"{name} fails on {kind} image of {width}×{height}: {first_line(error)}") from error
+    except Exception as error:
+        raise ModelError.of(name, error) from error
     plain = Backend(network, device, dtype, reading)
     first = first.to(probe.device, probe.dtype if first.is_floating_point() else torch.long)
     # A copy that matches has also shown that a second pass repeats the first.
@@ -90,7 +92,9 @@ def has_gradient(plain: Backend, inputs: Tensor) -> bool:
             if trace(plain.run, row, backward=True)[-1].any():
                 return True
         except RuntimeError as error:
-            if isinstance(error, RunError) or is_out_of_memory(error):
+            # A network that leaves torch refuses inputs with a gradient by a RuntimeError.
+            cause = error.__cause__ if isinstance(error, ModelError) else error
+            if not isinstance(cause, RuntimeError) or isinstance(cause, RunError) or is_out_of_memory(cause):
                 raise
             return False
     return False
