@@ -3,18 +3,21 @@
 import os
 import signal
 import threading
-from typing import Any
+from typing import cast
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
-from torch.utils.data import DistributedSampler
+from torch.utils.data import Dataset, DistributedSampler
+from torchmetrics import Metric
 
 from lit_adv.attacks.outcome import Outcome
 from lit_adv.attacks.task import Task, bind
 from lit_adv.core.batch import Batch
 from lit_adv.core.errors import InputError, RunError, memory_advice
 from lit_adv.core.signals import exit_on_signal
+from lit_adv.data.given import given_to, trainer_data
+from lit_adv.data.items import parts_of
 from lit_adv.data.module import ImageNetSubset
 from lit_adv.engine.job import Watcher
 from lit_adv.metrics import SDM, Accuracy, AttackSuccessRate, DeltaAccuracy, TargetedSuccessRate
@@ -51,8 +54,9 @@ class AttackModule(LightningModule):
 
     def setup(self, stage: str) -> None:
         check_precision(self.trainer)
-        data = getattr(self.trainer, "datamodule", None)
-        if isinstance(data, ImageNetSubset):
+        # A plain DataLoader's batches are attacked as they come, in floats and unchecked.
+        if stage == "test" and isinstance(given_to(self.trainer), ImageNetSubset | Dataset):
+            data = trainer_data(self.trainer)
             targets = self.task.given.targets if self.task and self.task.data is data else []
             bind(self, data, targets, self.trainer.strategy.root_device)
 
@@ -65,11 +69,11 @@ class AttackModule(LightningModule):
             # Lightning's own handler ends a test with status 0. It restores the earlier one afterwards.
             signal.signal(signal.SIGTERM, exit_on_signal)
 
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Batch:
-        """Accept (images, labels[, target classes]) too, and drop the rows that a distributed sampler pads with."""
+    def on_before_batch_transfer(self, batch: object, dataloader_idx: int) -> Batch:
+        """Accept tuples and dicts too, and drop the rows that a distributed sampler pads with."""
         if not isinstance(batch, Batch):
-            parts = [batch] if isinstance(batch, Tensor) else batch
-            batch = Batch.of(*parts, first=self._seen)  # type: ignore[misc]
+            images, labels, target_classes = (cast(Tensor, part) for part in parts_of(batch))
+            batch = Batch.of(images, labels, target_classes if self.targeted else None, first=self._seen)
         sampler, first = getattr(self.trainer.test_dataloaders, "sampler", None), self._seen
         self._seen += len(batch)
         if isinstance(sampler, DistributedSampler):
@@ -95,15 +99,15 @@ class AttackModule(LightningModule):
         self, predicted: dict[str, Tensor], ssim: dict[str, Tensor], labels: Tensor, target_classes: Tensor | None
     ) -> None:
         """Add one member's predictions to the white-box metrics, which pool an ensemble's members."""
-        metrics: Any = self.white_box
+        metrics = cast(dict[str, Metric], self.white_box)
         clean, baseline, adversarial = predicted["clean"], predicted["baseline"], predicted["adversarial"]
-        metrics.clean_accuracy.update(clean, labels)
-        metrics.accuracy.update(adversarial, labels)
-        metrics.success_rate.update(clean, adversarial, labels)
-        metrics.delta_accuracy.update(baseline, adversarial, labels)
-        metrics.sdm.update(baseline, adversarial, labels, ssim["adversarial"], ssim["baseline"])
+        metrics["clean_accuracy"].update(clean, labels)
+        metrics["accuracy"].update(adversarial, labels)
+        metrics["success_rate"].update(clean, adversarial, labels)
+        metrics["delta_accuracy"].update(baseline, adversarial, labels)
+        metrics["sdm"].update(baseline, adversarial, labels, ssim["adversarial"], ssim["baseline"])
         if target_classes is not None:
-            metrics.targeted_success_rate.update(clean, adversarial, labels, target_classes)
+            metrics["targeted_success_rate"].update(clean, adversarial, labels, target_classes)
 
     def on_test_epoch_end(self) -> None:
         # A rank without images still takes part in every sum.

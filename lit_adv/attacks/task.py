@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from lit_adv.attacks.label_check import check_dataset
-from lit_adv.attacks.needs import common_classes
+from lit_adv.attacks.fitting import fit_together, with_head
+from lit_adv.attacks.label_check import Trial, check_chance, check_order, disagreement
+from lit_adv.attacks.preprocessing_check import assumptions, check_preprocessing
 from lit_adv.core.batch import UNKNOWN, Batch
-from lit_adv.core.errors import InputError
-from lit_adv.core.pixels import probe_images
 from lit_adv.data.dataset import SampleSet
 from lit_adv.data.module import ImageNetSubset
+from lit_adv.data.samples import Shape
 from lit_adv.models.classifier import Classifier
-from lit_adv.models.preprocessing import sides
 
 if TYPE_CHECKING:
     from lit_adv.attacks.module import AttackModule
@@ -36,7 +35,7 @@ class Given(NamedTuple):
     surrogates: list[Classifier]
     targets: list[Classifier]
     targeted: bool
-    size: object
+    size: tuple[int, int] | None
     device: torch.device
 
 
@@ -54,8 +53,8 @@ class Task:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        return 3, self.dataset.size, self.dataset.size
+    def shape(self) -> Shape:
+        return self.dataset.framing.shape
 
     @property
     def class_names(self) -> list[str]:
@@ -69,13 +68,15 @@ class Task:
     def inputs(self) -> list[Input]:
         dataset = self.dataset
         aims = dataset.target_classes if self.given.targeted else [UNKNOWN] * len(dataset)
-        rows = zip(dataset.samples, self.data.inspected, dataset.labels, aims, strict=True)
-        return [Input(sample.id, sample.file, digest, label, aim) for sample, (digest, _), label, aim in rows]
+        rows = zip(dataset.samples, self.data.digests, dataset.labels, aims, strict=True)
+        return [Input(sample.id, sample.file, digest, label, aim) for sample, digest, label, aim in rows]
 
     @property
     def framing(self) -> dict[str, object]:
         """What decides an input's pixels, besides its file."""
-        return {"size": self.dataset.size, "resize": self.data.resize, "crop_fraction": self.data.crop_fraction}
+        framing = self.dataset.framing
+        grey = {"channels": 1} if self.shape[0] == 1 else {}
+        return {"size": framing.size, "resize": framing.resize, "crop_fraction": framing.crop_fraction, **grey}
 
     @property
     def settings(self) -> dict[str, object]:
@@ -85,7 +86,7 @@ class Task:
     @property
     def repeatable(self) -> bool:
         """Whether `settings` name the data, which they cannot for a Python object."""
-        return True
+        return self.data.items is None
 
     def batch(self, indices: Iterable[int]) -> Batch:
         return self.dataset.collate([self.dataset[index] for index in indices], self.given.targeted)
@@ -99,7 +100,7 @@ def bind(attack: "AttackModule", data: ImageNetSubset, targets: Sequence[Classif
     """Afterwards `attack.members` give the data's classes too. Binding the same things again costs nothing."""
     task = attack.task
     surrogates = task.given.surrogates if task and attack.members is task.surrogates else attack.members
-    given = Given(surrogates, list(targets), attack.targeted, data.size, device)
+    given = Given(surrogates, list(targets), attack.targeted, data.chosen_size, device)
     if not (task and task.data is data and task.given == given):
         task = _new_task(data, given)
     attack.task, attack.members = task, task.surrogates
@@ -108,14 +109,20 @@ def bind(attack: "AttackModule", data: ImageNetSubset, targets: Sequence[Classif
 
 
 def _new_task(data: ImageNetSubset, given: Given) -> Task:
-    first = given.surrogates[0]
-    size = data.size or first.size or data.own_size()
-    if not size:
-        raise InputError("The surrogate declares no input size and the images give none. Set --data.size.")
-    side = sides(size)[0]
-    probe = probe_images((3, side, side), given.device, count=1)
-    dataset = data.dataset(side, first.count_classes(probe))
-    if data.check_labels and first.count_classes(probe):
-        check_dataset(dataset, first, given.device)
-    common_classes([*given.surrogates, *given.targets], probe)
-    return Task(data, given, dataset, list(given.surrogates), given.targets, probe)
+    fit = fit_together(data, given.surrogates, given.targets, given.device)
+    dataset, surrogates, notes = fit.dataset, list(fit.surrogates), list[str]()
+    for index in fit.headless:
+        surrogates[index], note = with_head(surrogates[index], data, fit, given.targeted)
+        notes.append(note)
+    as_given = [model for index, model in enumerate(surrogates) if index not in fit.headless]
+    trial = Trial(data, dataset, fit.probe)
+    for model in (*as_given, *fit.targets):
+        if data.check_labels and trial.is_labelled:
+            check_order(trial, model)
+            check_preprocessing(trial, model)
+            check_chance(trial, model)
+        elif data.check_labels and model in fit.targets:
+            notes += disagreement(trial, model, surrogates[0])
+    assumed = (assumptions(model, dataset.framing.shape) for model in (*fit.surrogates, *fit.targets) if model.assumed)
+    notes = list(dict.fromkeys([*data.catalog.notes, *assumed, *notes]))
+    return Task(data, given, dataset, surrogates, fit.targets, fit.probe, notes)

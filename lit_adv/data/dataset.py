@@ -1,7 +1,9 @@
 """The decoded samples, and their batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -12,17 +14,38 @@ from lit_adv.core.errors import InputError
 from lit_adv.core.pixels import from_levels
 from lit_adv.data.classes import Classes
 from lit_adv.data.images import Resize, decode
-from lit_adv.data.samples import Sample
+from lit_adv.data.samples import Sample, Shape
+
+#: An index with its image, or with the reason why there is none: one bad file must not end the run.
+Item = tuple[int, Tensor | str]
 
 
-class SampleSet(Dataset[tuple[int, Tensor | str]]):
-    def __init__(self, samples: list[Sample], classes: Classes, size: int, resize: Resize, crop: float) -> None:
+@dataclass(frozen=True)
+class Framing:
+    shape: Shape
+    resize: Resize
+    crop_fraction: float
+    bits: Callable[[], int]
+
+    @property
+    def size(self) -> int | list[int]:
+        """As the setting has it."""
+        _, height, width = self.shape
+        return height if height == width else [height, width]
+
+
+class SampleSet(Dataset[Item]):
+    def __init__(self, samples: list[Sample], classes: Classes, framing: Framing) -> None:
         self.samples = samples
         self.classes = classes
-        self.size = size
-        self._framing = (size, resize, crop)
-        files = [sample.file for sample in samples]
-        self.labels = classes.indices([sample.label for sample in samples], files)
+        self.framing = framing
+        #: Stands for the set in what models remember, without keeping it alive.
+        self.key = object()
+        self.labels = classes.indices([sample.label for sample in samples], [sample.file for sample in samples])
+
+    @property
+    def size(self) -> int | list[int]:
+        return self.framing.size
 
     @cached_property
     def target_classes(self) -> list[int]:
@@ -33,19 +56,24 @@ class SampleSet(Dataset[tuple[int, Tensor | str]]):
                 raise InputError(f"The target class of {sample.file} is its own label.")
         return target_classes
 
+    def of(self, samples: list[Sample], shape: Shape | None = None) -> "SampleSet":
+        """Other samples under the same classes, and perhaps in another shape."""
+        return SampleSet(samples, self.classes, replace(self.framing, shape=shape or self.framing.shape))
+
     def __len__(self) -> int:
         return len(self.samples)
 
-    def __getitem__(self, index: int) -> tuple[int, Tensor | str]:
-        """The index with its image, or with the reason why there is none: one bad file must not end the run."""
-        sample = self.samples[index]
+    def __getitem__(self, index: int) -> Item:
+        sample, framing = self.samples[index], self.framing
+        channels, height, width = framing.shape
+        options = (height, width), framing.resize, framing.crop_fraction, channels, framing.bits
         try:
-            return index, decode(sample.read(), sample.file, *self._framing)
+            return index, decode(sample.read(), sample.file, *options)
         except InputError as error:
             return index, str(error)
 
-    def collate(self, items: Sequence[tuple[int, Tensor | str]], targeted: bool = False) -> Batch:
-        blank = torch.zeros(3, self.size, self.size, dtype=torch.uint8)
+    def collate(self, items: Sequence[Item], targeted: bool = False) -> Batch:
+        blank = torch.zeros(self.framing.shape, dtype=torch.uint8)
         return Batch(
             images=from_levels(torch.stack([blank if isinstance(image, str) else image for _, image in items])),
             labels=torch.tensor([self.labels[index] for index, _ in items]),
@@ -53,3 +81,9 @@ class SampleSet(Dataset[tuple[int, Tensor | str]]):
             ids=[self.samples[index].id for index, _ in items],
             unreadable={self.samples[index].id: image for index, image in items if isinstance(image, str)},
         )
+
+    def readable(self, indices: Iterable[int], batch_size: int = 8) -> Iterator[tuple[list[int], Batch]]:
+        """Batches of those of the images that decode, with their indices."""
+        items = (item for index in indices if not isinstance((item := self[index])[1], str))
+        while chunk := list(islice(items, batch_size)):
+            yield [index for index, _ in chunk], self.collate(chunk)

@@ -1,8 +1,10 @@
-"""Finding image files, and decoding them to 8-bit RGB."""
+"""Finding image files, and decoding them to 8 bits."""
 
 import io
 import os
 import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -12,13 +14,14 @@ from PIL import Image
 from torch import Tensor
 
 from lit_adv.core.errors import InputError, first_line
+from lit_adv.data.appearance import as_seen, is_grey
 
 PHOTOS = Path(__file__).parent / "photos"
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
 #: Photographs that Pillow cannot decode. They are listed, so that they are refused by name and not passed over.
 SUFFIXES |= {".heic", ".heif"}
 MAX_PIXELS = 80_000_000
-#: The file that marks a run folder, whose images are outputs.
+#: The files that mark a run folder and a report, whose images are outputs.
 RUN_MARKER = "run.json"
 REPORT_MARKER = ".lit-adv-report"
 _FORMATS = ["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM"]
@@ -31,19 +34,27 @@ def is_stray(name: str) -> bool:
     return name.startswith((".", "~$")) or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
-def find_images(folder: Path) -> dict[str, Path]:
-    """Every image below a folder, by its relative path, in a fixed order. Links are followed."""
-    found: dict[str, Path] = {}
+def find_files(folder: Path) -> Iterator[Path]:
+    """Every file below a folder that is neither stray nor one of our outputs. Links are followed."""
     for parent, folders, files in os.walk(folder, onerror=_refuse_folder, followlinks=True):
         here = Path(parent)
-        if here != folder and (RUN_MARKER in files or REPORT_MARKER in files or _loops_back(here, folder)):
+        if here != folder and (_holds_outputs(files) or _loops_back(here, folder)):
             folders.clear()
             continue
         folders[:] = [name for name in folders if not is_stray(name)]
-        for name in files:
-            if not is_stray(name) and os.path.splitext(name)[1].lower() in SUFFIXES:
-                found[(here / name).relative_to(folder).as_posix()] = here / name
-    return dict(sorted(found.items()))
+        yield from (here / name for name in files if not is_stray(name))
+
+
+def find_images(folder: Path) -> dict[str, Path]:
+    """Every image below a folder, by its relative path, in a fixed order."""
+    images = (path for path in find_files(folder) if path.suffix.lower() in SUFFIXES)
+    return dict(sorted((path.relative_to(folder).as_posix(), path) for path in images))
+
+
+def _holds_outputs(files: list[str]) -> bool:
+    # The first release left no marker in its reports.
+    old_report = {"table.md", "table.tex", "table.csv"} <= set(files)
+    return old_report or RUN_MARKER in files or REPORT_MARKER in files
 
 
 def _refuse_folder(error: OSError) -> None:
@@ -75,36 +86,39 @@ def open_image(source: Path | bytes, name: str) -> Image.Image:
     return image
 
 
+@contextmanager
+def decoding(source: Path | bytes, name: str) -> Iterator[Image.Image]:
+    """As `open_image`, and names the file if its pixels turn out to be broken."""
+    with open_image(source, name) as image:
+        try:
+            yield image
+        except (OSError, ValueError, SyntaxError) as error:
+            raise InputError(f"Cannot read the image {name}: {first_line(error)}") from error
+
+
 def decode(
     source: Path | bytes,
     name: str,
-    size: int | None = None,
+    size: int | tuple[int, int] | None = None,
     resize: Resize = "crop",
     crop_fraction: float = 1.0,
     channels: int | None = 3,
+    bits: Callable[[], int] | None = None,
 ) -> Tensor:
-    """A uint8 tensor of 3×size×size. As in ImageNet's loaders, alpha and EXIF orientation are ignored."""
-    with open_image(source, name) as opened:
-        try:
-            grey = channels == 1 or (channels is None and opened.mode == "L")
-            image = _to_rgb(opened).convert("L" if grey else "RGB")
-        except (OSError, ValueError, SyntaxError) as error:
-            raise InputError(f"Cannot read the image {name}: {first_line(error)}") from error
-    if size and image.size != (size, size):
-        side = min(image.size) * crop_fraction
-        left, top = (image.width - side) / 2, (image.height - side) / 2
-        box = (left, top, left + side, top + side) if resize == "crop" else None
-        image = image.resize((size, size), Image.Resampling.BICUBIC, box)
+    """A uint8 tensor of channels×height×width, as a viewer shows the file. Without `channels`, grey stays grey."""
+    with decoding(source, name) as opened:
+        grey = is_grey(opened) if channels is None else channels == 1
+        image = as_seen(opened, bits)
+    if grey:
+        image = image.convert("L")
+    height, width = (size, size) if isinstance(size, int) else size or (image.height, image.width)
+    if image.size != (width, height):
+        wide = min(image.width, image.height * width / height) * crop_fraction
+        high = min(image.height, image.width * height / width) * crop_fraction
+        left, top = (image.width - wide) / 2, (image.height - high) / 2
+        box = (left, top, left + wide, top + high) if resize == "crop" else None
+        image = image.resize((width, height), Image.Resampling.BICUBIC, box)
     return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1).contiguous()
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "F":
-        raise ValueError("its floating-point values have no fixed range; save it in 8 or 16 bits")
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit values at 255.
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    return (image.convert("RGBA") if "transparency" in image.info else image).convert("RGB")
 
 
 def encode(levels: Tensor, kind: str, **options: int) -> bytes:

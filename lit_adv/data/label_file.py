@@ -8,14 +8,18 @@ from itertools import islice
 from pathlib import Path
 
 from lit_adv.core.errors import InputError
+from lit_adv.data.images import SUFFIXES
 
 MAX_BYTES = 128 * 2**20
 WNID = re.compile(r"(?<![A-Za-z0-9])n\d{8}(?![A-Za-z0-9])")
 # Spreadsheets and NumPy write whole numbers as 65.0, 65,0 and 6.5e+01 too.
 _NUMBER = re.compile(r"[+-]?\d{1,9}([.,]\d*)?([eE][+-]?0?\d)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,\s']\d{3}")
-_SEPARATORS = ",;\t| "
+SEPARATORS = ",;\t| "
 _LINES_BEFORE_TABLE = 50
+_SUFFIX = f"(?:{'|'.join(map(re.escape, sorted(SUFFIXES)))})"
+_FILE = re.compile(rf".+{_SUFFIX}|(.*/)?n\d{{8}}/[\w-]+", re.IGNORECASE)
+_FILE_THEN_REST = re.compile(rf'(.+{_SUFFIX}"?)\s+(\S.*)', re.IGNORECASE)
 
 # Column titles in lower case without punctuation, best first.
 _NAMES = ("imageid", "filename", "imagename", "imagepath", "filepath", "file", "path", "image", "img", "id", "name")
@@ -34,7 +38,8 @@ class NotALabelFile(InputError):
 class Row:
     line: int
     name: str
-    label: Label
+    #: None in a list of names alone.
+    label: Label | None
     target: Label | None = None
 
 
@@ -42,19 +47,23 @@ class Row:
 class LabelFile:
     rows: list[Row]
     #: The first class number in this file's layout.
-    base: int
+    base: int = 0
+    #: Whether it only lists names, and so selects images.
+    is_list: bool = False
+    #: Whether it has columns after the label that no header explains.
+    has_unnamed_columns: bool = False
 
 
 def read_label_file(path: Path) -> LabelFile:
-    lines = _lines(path)
-    if lines and all(_NUMBER.fullmatch(text.strip(_SEPARATORS)) for _, text in lines):
+    lines = read_lines(path)
+    if lines and all(_NUMBER.fullmatch(text.strip(SEPARATORS)) for _, text in lines):
         raise InputError(
             f"{path} holds class numbers without names, like the ImageNet devkit's ground truth, which numbers the "
             "classes in another order than any model. Use Kaggle's LOC_val_solution.csv, Caffe's val.txt, or wnid "
             "folders."
         )
     try:
-        table = _with_header(path, lines) or LabelFile(list(_without_header(path, lines)), base=0)
+        table = _with_header(path, lines) or _names_alone(lines) or _without_header(path, lines)
     except csv.Error as error:
         raise InputError(f"Cannot read the label file {path}: {error}.") from error
     if not table.rows:
@@ -64,20 +73,21 @@ def read_label_file(path: Path) -> LabelFile:
     return table
 
 
-def _lines(path: Path) -> list[tuple[int, str]]:
+def read_lines(path: Path, kind: str = "label file") -> list[tuple[int, str]]:
+    """The lines that say something, with their numbers."""
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"The label file {path} is over the limit of {MAX_BYTES // 2**20} MiB.")
+            raise InputError(f"The {kind} {path} is over the limit of {MAX_BYTES // 2**20} MiB.")
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(f"The label file {path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+        raise InputError(f"The {kind} {path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     except OSError as error:
-        raise InputError(f"Cannot read the label file {path}: {error.strerror}.") from error
+        raise InputError(f"Cannot read the {kind} {path}: {error.strerror}.") from error
     numbered = enumerate(text.split("\n"), 1)
     return [(number, line) for number, line in numbered if re.search(r"\w", line)]
 
 
-def _split(lines: list[tuple[int, str]], separator: str) -> Iterator[tuple[int, list[str]]]:
+def split_cells(lines: list[tuple[int, str]], separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader((text + "\n" for _, text in lines), delimiter=separator, skipinitialspace=True)
     for cells in reader:
         yield lines[reader.line_num - 1][0], [cell.strip() for cell in cells]
@@ -85,8 +95,8 @@ def _split(lines: list[tuple[int, str]], separator: str) -> Iterator[tuple[int, 
 
 def _with_header(path: Path, lines: list[tuple[int, str]]) -> LabelFile | None:
     for start, line in enumerate(islice(lines, _LINES_BEFORE_TABLE)):
-        for separator in _SEPARATORS:
-            header = next(_split([line], separator))[1]
+        for separator in SEPARATORS:
+            header = next(split_cells([line], separator))[1]
             titles = [re.sub(r"[^a-z]", "", cell.lower()) for cell in header]
             name = _column(titles, _NAMES)
             label = _column(titles, _LABELS + _LABELS_IF_ALONE)
@@ -96,7 +106,7 @@ def _with_header(path: Path, lines: list[tuple[int, str]]) -> LabelFile | None:
             if titles.count(titles[name]) > 1 or titles.count(titles[label]) > 1:
                 raise InputError(f"{path}, line {line[0]}: the header names a column twice.")
             target = _column(titles, tuple(title for title in _TARGETS if title != titles[label]))
-            body = (row for row in _split(lines[start + 1 :], separator) if row[1] != header)
+            body = (row for row in split_cells(lines[start + 1 :], separator) if row[1] != header)
             rows = [_row(path, number, cells, name, label, target) for number, cells in body]
             one_based = titles[label] == "truelabel" or path.name.lower() == "val_rs.csv"
             return LabelFile(rows, base=int(one_based))
@@ -112,17 +122,33 @@ def _column(titles: list[str], wanted: tuple[str, ...]) -> int | None:
     return next((titles.index(title) for title in wanted if title in titles), None)
 
 
-def _without_header(path: Path, lines: list[tuple[int, str]]) -> Iterator[Row]:
-    """Rows of name, label and perhaps target, from the first line that looks like one."""
+def _names_alone(lines: list[tuple[int, str]]) -> LabelFile | None:
+    """A list of files, such as RobustBench's of wnid/name. It may stand under one title."""
+    names = [(number, text.strip(SEPARATORS).strip('"')) for number, text in lines]
+    names = names[1:] if len(names) > 1 and "." not in names[0][1] and not _FILE.fullmatch(names[0][1]) else names
+    if not names or not all(_FILE.fullmatch(name) for _, name in names):
+        return None
+    wnids = (WNID.search(name) for _, name in names)
+    return LabelFile([Row(*row, wnid and wnid.group()) for row, wnid in zip(names, wnids, strict=True)], is_list=True)
+
+
+def _without_header(path: Path, lines: list[tuple[int, str]]) -> LabelFile:
+    """Rows of name and label, from the first line that looks like one. Nothing says what further columns are."""
     for start, line in enumerate(islice(lines, _LINES_BEFORE_TABLE)):
-        for separator in _SEPARATORS:
+        for separator in SEPARATORS:
             # A title may end in a number too, so the line after it has to agree.
             opening = [_bare_cells(text, separator) for _, text in lines[start : start + 2]]
-            if all(len(cells) > 1 and _is_class(cells[1]) for cells in opening) and not _is_title(opening):
-                yield from (_row(path, number, _bare_cells(text, separator), 0, 1, 2) for number, text in lines[start:])
-                return
+            if all(map(_is_row, opening)) and not _is_title(opening):
+                rows = [_row(path, number, _bare_cells(text, separator), 0, 1, None) for number, text in lines[start:]]
+                return LabelFile(rows, has_unnamed_columns=any(opening[0][2:]))
         if re.search(r"\.(png|jpe?g)\b", line[1], re.IGNORECASE):
-            raise InputError(f"{path}, line {line[0]} or the next: expected an image's name and then its class number.")
+            raise InputError(f"{path}, line {line[0]} or the next: expected an image's name and then its class.")
+    return LabelFile([])
+
+
+def _is_row(cells: list[str]) -> bool:
+    named_class = len(cells) == 2 and _FILE.fullmatch(cells[0]) and cells[1].replace("_", "").replace(" ", "").isalpha()
+    return len(cells) > 1 and (_is_class(cells[1]) or bool(named_class))
 
 
 def _is_title(opening: list[list[str]]) -> bool:
@@ -131,8 +157,11 @@ def _is_title(opening: list[list[str]]) -> bool:
 
 def _bare_cells(text: str, separator: str) -> list[str]:
     if separator == " ":
-        return [cell.strip('"') for cell in text.strip().rsplit(maxsplit=1)]
-    return next(_split([(0, text)], separator))[1]
+        # A name may hold spaces, so it runs to its suffix, or else to the last space.
+        parts = _FILE_THEN_REST.fullmatch(text.strip())
+        cells = [parts[1], *parts[2].split()] if parts else text.strip().rsplit(maxsplit=1)
+        return [cell.strip('"') for cell in cells]
+    return next(split_cells([(0, text)], separator))[1]
 
 
 def _is_class(cell: str) -> bool:
@@ -147,10 +176,10 @@ def _row(path: Path, line: int, cells: list[str], name: int, label: int, target:
     for text in (cells[label], aim or ""):
         if _GROUPED.fullmatch(text):
             raise InputError(f"{path}, line {line}: '{text}' is ambiguous. Write classes as plain digits, as in 1000.")
-    return Row(line, cells[name], _label(cells[label]), _label(aim) if aim else None)
+    return Row(line, cells[name], parse_label(cells[label]), parse_label(aim) if aim else None)
 
 
-def _label(cell: str) -> Label:
+def parse_label(cell: str) -> Label:
     if _NUMBER.fullmatch(cell) and (value := float(cell.replace(",", "."))).is_integer():
         return int(value)
     # Kaggle's boxes follow the wnid.

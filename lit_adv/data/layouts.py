@@ -1,89 +1,56 @@
-"""Recognising how a folder holds its images and labels."""
+"""Recognising how a folder of images holds their labels."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from lit_adv.core.errors import InputError, some
-from lit_adv.data.images import SUFFIXES, find_images, is_stray, name_key
-from lit_adv.data.label_file import WNID, Label, LabelFile, NotALabelFile, read_label_file
-from lit_adv.data.samples import Sample, assign_ids, without_suffix
-
-#: The value of `labels` that ignores any labels on disk.
-PREDICTED = "predicted"
-
-
-@dataclass
-class Catalog:
-    samples: list[Sample]
-    #: Where the labels came from, in words.
-    origin: str
-    #: The first class number, as the layout has it.
-    base: int = 0
+from lit_adv.data.catalog import PREDICTED, Catalog, Request
+from lit_adv.data.images import SUFFIXES, is_stray, name_key
+from lit_adv.data.label_file import WNID, Label, NotALabelFile, read_label_file
+from lit_adv.data.samples import Sample, without_suffix
+from lit_adv.data.splits import refuse_splits, split_of
 
 
-def discover(root: Path, labels: str | None = None, partial: bool = False) -> Catalog:
-    if not root.exists():
-        raise InputError(f"--data.root {root} does not exist.")
-    samples, in_parquet = _find_samples(root)
-    if labels == PREDICTED:
-        catalog = Catalog([replace(sample, label=None) for sample in samples], PREDICTED)
-    elif labels:
-        catalog = _joined(samples, _given_label_file(root, labels), partial)
-    elif in_parquet:
-        catalog = Catalog(samples, "parquet")
-    else:
-        catalog = _labelled_by_layout(root, samples, partial)
-    assign_ids(catalog.samples)
-    return catalog
-
-
-def _find_samples(root: Path) -> tuple[list[Sample], bool]:
-    files = find_images(root) if root.is_dir() else {}
-    if files:
-        if all(name.lower().startswith("images/") for name in files):
-            files = {name.partition("/")[2]: path for name, path in files.items()}
-        return [Sample(name, path) for name, path in files.items()], False
-    tables = [root] if root.suffix == ".parquet" and root.is_file() else sorted(root.rglob("[!.]*.parquet"))
-    if tables:
-        from lit_adv.data.parquet import parquet_samples  # pyarrow is slow to import
-
-        if samples := list(parquet_samples(tables)):
-            return samples, True
-    raise InputError(f"Found no images in {root}. --data.root takes a folder of images or of parquet files.")
-
-
-def _given_label_file(root: Path, labels: str) -> Path:
-    path = Path(labels).expanduser()
-    return root / path if not path.exists() and (root / path).exists() else path
-
-
-def _labelled_by_layout(root: Path, samples: list[Sample], partial: bool) -> Catalog:
-    from_paths = _labels_in_paths(samples)
-    tables = list(_label_files(root, samples, strict=from_paths is None))
+def labelled_by_layout(request: Request, samples: list[Sample]) -> Catalog:
+    from_paths = labels_in_paths(samples, request.classes)
+    tables = list(_label_files(request, samples, strict=from_paths is None))
     if len(tables) > 1:
         raise InputError(
             f"Found several label files: {some([str(path) for path in tables])}. Choose with --data.labels."
         )
     if tables:
-        return _joined(samples, tables[0], partial)
+        return joined(Catalog(samples), tables[0], request)
+    _refuse_split_folders(request, samples)
     if from_paths is None:
-        return Catalog(samples, PREDICTED)
+        return Catalog(samples)
     if unlabelled := [sample.file for sample, label in zip(samples, from_paths, strict=True) if label is None]:
         raise InputError(
             f"Other images have a class in their path, but not {some(unlabelled)}. "
             f"Move them, or use --data.labels {PREDICTED}."
         )
-    return Catalog([replace(sample, label=label) for sample, label in zip(samples, from_paths, strict=True)], "paths")
+    return Catalog([replace(sample, label=label) for sample, label in zip(samples, from_paths, strict=True)])
 
 
-def _label_files(root: Path, samples: list[Sample], strict: bool) -> Iterable[Path]:
+def _refuse_split_folders(request: Request, samples: list[Sample]) -> None:
+    """Two folders with the names of splits are splits. So is one, if another holds the same folders."""
+    inside: dict[str, set[str]] = defaultdict(set)
+    for parts in _differing_folders(samples):
+        if parts and parts[0] not in request.classes:
+            inside[parts[0]].update(parts[1:2])
+    named = [name for name in inside if split_of(name)]
+    twins = [name for name in inside if any(len(inside[name] & inside[split]) > 1 for split in named)]
+    if len(splits := sorted({*named, *twins})) > 1:
+        refuse_splits(request.root, splits)
+
+
+def _label_files(request: Request, samples: list[Sample], strict: bool) -> Iterable[Path]:
     """The files in or beside the folder that hold its labels. With `strict`, a broken table is not passed over."""
-    root = root.resolve()
+    root = request.root.resolve()
     beside = [path for path in root.parent.iterdir() if root.name.lower() in ("images", path.stem.lower())]
     names = ImageNames(samples)
-    for path in sorted({*root.iterdir(), *beside}):
+    for path in sorted({*root.iterdir(), *beside} - {request.class_file}):
         suffix = path.suffix.lower()
         if is_stray(path.name) or not path.is_file() or suffix not in (".csv", ".tsv", ".txt", ".xlsx", ".xls"):
             continue
@@ -94,24 +61,33 @@ def _label_files(root: Path, samples: list[Sample], strict: bool) -> Iterable[Pa
             if expected or (strict and not isinstance(error, NotALabelFile) and error.__cause__ is None):
                 raise InputError(f"{error} To do without labels, use --data.labels {PREDICTED}.") from error
         else:
-            if expected or any(names.find(row.name) for row in table.rows):
+            # A list that merely lies there selects nothing, unless the labels are nowhere else.
+            wanted = not table.is_list or (strict and table.rows[0].label is not None)
+            if wanted and (expected or any(names.find(row.name) for row in table.rows)):
                 yield path
 
 
-def _labels_in_paths(samples: list[Sample]) -> list[Label | None] | None:
+def labels_in_paths(samples: list[Sample], classes: Sequence[str]) -> list[Label | None] | None:
     """Wnids anywhere in the paths, or else the first folder in which the paths differ."""
     wnids = [WNID.search(sample.file) for sample in samples]
     if any(wnids):
         return [match.group() if match else None for match in wnids]
-    folders = [sample.file.split("/")[:-1] for sample in samples]
-    depth = 0
-    while all(len(parts) > depth + 1 and parts[depth] == folders[0][depth] for parts in folders):
-        depth += 1
-    names = [parts[depth] if len(parts) > depth else None for parts in folders]
+    names = [parts[0] if parts else None for parts in _differing_folders(samples, classes)]
     distinct = {name for name in names if name is not None}
     if distinct and all(name.isdecimal() for name in distinct):
         return [None if name is None else int(name) for name in names]
-    return list(names) if len(distinct) > 1 else None
+    return list(names) if len(distinct) > 1 or distinct & set(classes) else None
+
+
+def _differing_folders(samples: list[Sample], classes: Sequence[str] = ()) -> list[list[str]]:
+    """Each sample's folders, without the leading ones that all share and that name no class."""
+    folders = [sample.file.split("/")[:-1] for sample in samples]
+    depth = 0
+    while all(len(parts) > depth + 1 and parts[depth] == folders[0][depth] for parts in folders):
+        if folders[0][depth] in classes:
+            break
+        depth += 1
+    return [parts[depth:] for parts in folders]
 
 
 class ImageNames:
@@ -143,8 +119,13 @@ class ImageNames:
         return []
 
 
-def _joined(samples: list[Sample], path: Path, partial: bool) -> Catalog:
-    table: LabelFile = read_label_file(path)
+def joined(catalog: Catalog, path: Path, request: Request) -> Catalog:
+    """The images that a label file names, with its labels. Those in a list of names alone keep their own."""
+    table, samples = read_label_file(path), catalog.samples
+    if table.is_list and all(sample.label is None for sample in samples):
+        for sample, label in zip(samples, labels_in_paths(samples, request.classes) or (), strict=False):
+            sample.label = label
+    written = {each.label for each in (samples if table.is_list else table.rows) if isinstance(each.label, str)}
     names, lines, missing = ImageNames(samples), dict[int, int](), []
     for row in table.rows:
         found = names.find(row.name)
@@ -154,11 +135,19 @@ def _joined(samples: list[Sample], path: Path, partial: bool) -> Catalog:
             missing.append(f"'{row.name}' (line {row.line})")
         elif (first := lines.setdefault(id(found[0]), row.line)) != row.line:
             raise InputError(f"{path} lists '{row.name}' twice, on lines {first} and {row.line}.")
-        else:
+        elif row.label is not None:
             found[0].label, found[0].target = row.label, row.target
-    unlisted = [sample.file for sample in samples if id(sample) not in lines]
-    if not lines or ((missing or unlisted) and not partial):
+    unlisted = [] if table.is_list else [sample.file for sample in samples if id(sample) not in lines]
+    if not lines or ((missing or unlisted) and not request.partial):
         fault = f"names images that are missing: {some(missing)}" if missing else f"has no label for {some(unlisted)}"
         advice = " To use only the images that are both listed and present, add --data.partial true." if lines else ""
         raise InputError(f"{path} {fault}.{advice}")
-    return Catalog([sample for sample in samples if id(sample) in lines], str(path), table.base)
+    ignored = f"{path.name} has no header, so its columns after the label are ignored."
+    return replace(
+        catalog,
+        samples=[sample for sample in samples if id(sample) in lines],
+        labels=str(path.absolute()),
+        base=table.base,
+        names=(catalog.names if table.is_list else []) or sorted(written),
+        notes=[f"{ignored} For target classes, head it 'filename,label,target'."] * table.has_unnamed_columns,
+    )

@@ -1,13 +1,18 @@
 """One input image, the name of its output, and the choice of a subset."""
 
 import hashlib
+import io
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from lit_adv.data.appearance import corrections, is_grey, upright_size
 from lit_adv.data.images import name_key, open_image
 from lit_adv.data.label_file import Label
+
+#: Channels, height and width.
+Shape = tuple[int, int, int]
 
 
 @dataclass(slots=True)
@@ -23,15 +28,19 @@ class Sample:
     def read(self) -> Path | bytes:
         return self.source if isinstance(self.source, Path) else self.source()
 
-    def inspect(self) -> tuple[str, tuple[int, int]]:
-        """The digest of the file and the size of its image. What is no image, or too large, is refused."""
+    def shape(self) -> Shape:
+        with open_image(self.read(), self.file) as image:
+            return 1 if is_grey(image) else 3, *upright_size(image)
+
+    def digest(self, bits: Callable[[], int] | None = None) -> str:
+        """Of the file, and of how it is decoded. What is no image, or too large, is refused."""
         source = self.read()
         with open_image(source, self.file) as image:
-            size = image.size
-        if isinstance(source, bytes):
-            return hashlib.sha256(source).hexdigest()[:16], size
-        with source.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16], size
+            correction = corrections(image, bits)
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+        digest.update(correction.encode())
+        return digest.hexdigest()[:16]
 
 
 def without_suffix(file: str) -> str:
@@ -52,8 +61,8 @@ def assign_ids(samples: Sequence[Sample]) -> None:
             taken.add(name_key(sample.id).casefold())
 
 
-def balanced_subset(samples: Sequence[Sample], limit: int, seed: int) -> list[Sample]:
-    """`limit` samples in their first order, one from every class in turn. A larger limit includes a smaller one."""
+def in_turns(samples: Sequence[Sample], seed: int) -> list[Sample]:
+    """The samples in a seeded order that takes one from every class in turn."""
 
     def lot(name: object) -> bytes:
         return hashlib.sha256(ascii((seed, name)).encode()).digest()
@@ -63,9 +72,14 @@ def balanced_subset(samples: Sequence[Sample], limit: int, seed: int) -> list[Sa
     for sample in sorted(samples, key=lambda sample: lot(sample.id)):
         drawn[sample.label] += 1
         turns[sample.id] = (drawn[sample.label], lot(sample.label))
-    chosen = set(sorted(turns, key=turns.__getitem__)[:limit])
+    return sorted(samples, key=lambda sample: turns[sample.id])
+
+
+def balanced_subset(samples: Sequence[Sample], limit: int, seed: int) -> list[Sample]:
+    """`limit` samples in their first order. A larger limit includes a smaller one."""
+    chosen = {sample.id for sample in in_turns(samples, seed)[:limit]}
     return [sample for sample in samples if sample.id in chosen]
 
 
 def files_digest(samples: Sequence[Sample]) -> str:
-    return hashlib.sha256(ascii([(sample.file, sample.inspect()[0]) for sample in samples]).encode()).hexdigest()[:16]
+    return hashlib.sha256(ascii([(sample.file, sample.digest()) for sample in samples]).encode()).hexdigest()[:16]

@@ -4,41 +4,23 @@ import unicodedata
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import torch
 from PIL import Image
 
-from lit_adv import FGSM, ImageNetSubset, InputError
-from lit_adv.attacks.label_check import check_labels
-from lit_adv.attacks.task import bind
-from tests.support import Net, pictures, save
-
-CPU = torch.device("cpu")
-
-
-def lay_out(root, *names, **texts):
-    for name, image in zip(names, pictures(len(names), 12), strict=True):
-        save(image, root / name)
-    for name, text in texts.items():
-        (root / ".".join(name.rsplit("_", 1))).write_text(text, encoding="utf-8")
-    return root
-
-
-def labels_of(root, classes=1000, **options):
-    data = ImageNetSubset(root, size=12, check_labels=False, **options)
-    dataset = bind(FGSM(Net(classes=classes)), data, [], CPU).dataset
-    return {sample.id: label for sample, label in zip(dataset.samples, dataset.labels, strict=True)}
+from lit_adv import ImageNetSubset, InputError
+from tests.data.layouts import labels_of, lay_out, task_of
+from tests.support import Net
 
 
 def test_wnid_folders_keep_imagenets_indices(tmp_path):
     lay_out(tmp_path, "val/n02102040/a.JPEG", "val/n01440764/b.JPEG")
     assert labels_of(tmp_path) == {"val/n01440764/b": 0, "val/n02102040/a": 217}
-    assert labels_of(tmp_path / "val", classes=2) == {"n01440764/b": 0, "n02102040/a": 1}
+    assert labels_of(tmp_path / "val", outputs=2) == {"n01440764/b": 0, "n02102040/a": 1}
 
 
 def test_imagenets_class_names_keep_its_indices_unless_ambiguous(tmp_path):
     lay_out(tmp_path, "Golden_Retriever/a.png", "bagel/b.png")
     assert labels_of(tmp_path) == {"Golden_Retriever/a": 207, "bagel/b": 931}
-    assert labels_of(tmp_path, classes=2) == {"Golden_Retriever/a": 0, "bagel/b": 1}
+    assert labels_of(tmp_path, outputs=2) == {"Golden_Retriever/a": 0, "bagel/b": 1}
     with pytest.raises(InputError, match="'crane' is ambiguous"):
         labels_of(lay_out(tmp_path, "crane/c.png"))
 
@@ -69,7 +51,7 @@ def test_nips_2017(tmp_path):
     text = 'ImageId,Author,TrueLabel,TargetClass\n12e4,"Doe, J.",1000,1\n0012,x,1,7\n'
     lay_out(tmp_path, "images/12e4.png", "images/0012.png", images_csv=text)
     assert labels_of(tmp_path) == labels_of(tmp_path / "images") == {"0012": 0, "12e4": 999}
-    assert ImageNetSubset(tmp_path).dataset(12).target_classes == [6, 0]
+    assert ImageNetSubset(tmp_path).dataset((3, 12, 12), 1000).target_classes == [6, 0]
 
 
 def test_val_rs_is_one_based(tmp_path):
@@ -79,7 +61,7 @@ def test_val_rs_is_one_based(tmp_path):
 def test_transferattack_is_zero_based_unless_told(tmp_path):
     lay_out(tmp_path, "images/a.png", labels_csv="filename,label,targeted_label\na.png,66,3\n")
     assert (labels_of(tmp_path), labels_of(tmp_path, label_base=1)) == ({"a": 66}, {"a": 65})
-    assert ImageNetSubset(tmp_path).dataset(12).target_classes == [3]
+    assert ImageNetSubset(tmp_path).dataset((3, 12, 12), 1000).target_classes == [3]
 
 
 def test_ta_bench(tmp_path):
@@ -114,11 +96,11 @@ def test_a_folder_of_photos_has_no_labels_and_strays_are_ignored(tmp_path):
     assert labels_of(tmp_path) == {"été 1": -1}
 
 
-def test_own_classes_need_a_head_of_their_number(tmp_path):
+def test_own_classes_are_numbered_in_sorted_order(tmp_path):
     lay_out(tmp_path, "dog/a.png", "cat/b.png", "cat/more/c.png")
-    assert labels_of(tmp_path, classes=2) == {"cat/b": 0, "cat/more/c": 0, "dog/a": 1}
-    with pytest.raises(InputError, match=r"2 classes.*1000 outputs"):
-        labels_of(tmp_path)
+    assert labels_of(tmp_path, outputs=2) == {"cat/b": 0, "cat/more/c": 0, "dog/a": 1}
+    with pytest.raises(InputError, match=r"2 classes.*Net has 3 outputs.*--data\.classes"):
+        task_of(ImageNetSubset(tmp_path), Net(classes=3))
     assert set(labels_of(tmp_path, labels="predicted").values()) == {-1}
 
 
@@ -176,27 +158,66 @@ def test_limit_is_seeded_balanced_and_nested(tmp_path):
     assert six.keys() < labels_of(tmp_path, limit=10).keys()
 
 
-def simulated(count, classes, accuracy):
-    """A model that is right on some images, and ranks the true class fairly high on the others."""
-    generator = torch.Generator().manual_seed(0)
-    labels = torch.randint(1, classes - 1, (count,), generator=generator)
-    logits = torch.randn(count, classes, generator=generator)
-    logits[range(count), labels] += torch.where(torch.arange(count) < accuracy * count, 10, 1.5)
-    return logits, labels
+@pytest.mark.parametrize("rows", ["a.png,3,7,8,50,60\nb.png,4,1,2,30,40\n", "a.png 3 7 8 50 60\nb.png 4 1 2 30 40\n"])
+def test_unnamed_columns_after_the_label_are_no_target(tmp_path, rows):
+    lay_out(tmp_path, "a.png", "b.png", labels_txt=rows)
+    task = task_of(ImageNetSubset(tmp_path, check_labels=False), Net(), targeted=True)
+    assert [(each.label, each.target) for each in task.inputs] == [(3, -1), (4, -1)]
+    assert any("columns after the label are ignored" in note for note in task.notes)
 
 
-@pytest.mark.parametrize("count", [2, 8, 128])
-def test_shifted_labels_name_the_option_that_mends_them(count):
-    logits, labels = simulated(count, 1000, 0.8)
-    with pytest.raises(InputError, match=r"--data\.label_base 1"):
-        check_labels(logits, labels + 1, "model", base=0)
-    with pytest.raises(InputError, match=r"--data\.label_base 0"):
-        check_labels(logits, labels - 1, "model", base=1)
+def test_class_names_without_a_header(tmp_path):
+    lay_out(tmp_path, "a.png", "b.png", labels_csv="a.png,sea lion\nb.png,ant\n")
+    assert labels_of(tmp_path, 2) == {"a": 1, "b": 0}
 
 
-@pytest.mark.parametrize(("count", "classes"), [(8, 1000), (128, 1000), (128, 10)])
-def test_unrelated_labels_are_refused_but_a_weak_model_is_not(count, classes):
-    logits, labels = simulated(count, classes, 0.1)
-    check_labels(logits, labels, "model", base=0)
-    with pytest.raises(InputError, match="near chance"):
-        check_labels(logits, labels.roll(1), "model", base=0)
+@pytest.mark.parametrize(
+    ("first", "second", "classes"),
+    [
+        ("train", "val", ("cat", "dog")),
+        ("Training", "test_set", ("cat", "dog")),
+        ("holdout", "train", ("cat", "dog")),
+        ("pets/train", "pets/valid", ("cat", "dog")),
+        ("train", "val", ("n01440764", "n02102040")),
+    ],
+)
+def test_splits_are_named_and_never_taken_for_classes(tmp_path, first, second, classes):
+    lay_out(tmp_path, *(f"{split}/{name}/{len(split)}.png" for split in (first, second) for name in classes))
+    names = [split.split("/")[-1] for split in (first, second)]
+    with pytest.raises(InputError, match=f"splits {names[0]}, {names[1]}. .*--data.split"):
+        labels_of(tmp_path, 2)
+    for split, name in zip((first, second), names, strict=True):
+        assert labels_of(tmp_path, 2, split=name) == labels_of(tmp_path / split, 2)
+    with pytest.raises(InputError, match="no split named 'other'"):
+        labels_of(tmp_path, split="other")
+
+
+def test_a_train_is_also_a_class(tmp_path):
+    lay_out(tmp_path, "car/a.png", "train/b.png", "bullet_train/c.png")
+    assert labels_of(tmp_path, 3) == {"bullet_train/c": 0, "car/a": 1, "train/b": 2}
+
+
+@pytest.mark.parametrize("marks", [[".lit-adv-report"], ["table.md", "table.tex", "table.csv"]])
+def test_a_reports_pictures_are_never_inputs(tmp_path, marks):
+    lay_out(tmp_path, "cat/a.png", "dog/b.png", "out/report/examples.png")
+    for mark in marks:
+        (tmp_path / "out" / "report" / mark).touch()
+    assert labels_of(tmp_path, 2) == {"cat/a": 0, "dog/b": 1}
+
+
+@pytest.mark.parametrize("folders", [("val/n02102040/", "val/n01440764/"), ("val/", "val/")])
+def test_a_list_of_wnid_paths_selects_a_subset(tmp_path, folders):
+    names = [f"{folders[0]}a.JPEG", f"{folders[0]}b.JPEG", f"{folders[1]}c.JPEG"]
+    lay_out(
+        tmp_path, *names, ids_txt="n01440764/c.JPEG\nn02102040/a.JPEG\n", more_txt="n02102040/z.JPEG\nn01440764/c\n"
+    )
+    found = labels_of(tmp_path / "val", labels=tmp_path / "ids.txt")
+    assert {name[-1]: label for name, label in found.items()} == {"a": 217, "c": 0}
+    with pytest.raises(InputError, match=r"missing: 'n02102040/z\.JPEG'"):
+        labels_of(tmp_path / "val", labels=tmp_path / "more.txt")
+
+
+def test_a_subset_that_lacks_a_class_keeps_the_numbers_of_the_whole(tmp_path):
+    lay_out(tmp_path, "ant/a.png", "bee/b.png", "cat/c.png", some_txt="cat/c.png\nant/a.png\n")
+    assert labels_of(tmp_path, 3, labels="some.txt") == {"ant/a": 0, "cat/c": 2}
+    assert len(labels_of(tmp_path, 3)) == 3
