@@ -43,10 +43,6 @@ class SampleSet(Dataset[Item]):
         self.key = object()
         self.labels = classes.indices([sample.label for sample in samples], [sample.file for sample in samples])
 
-    @property
-    def size(self) -> int | list[int]:
-        return self.framing.size
-
     @cached_property
     def target_classes(self) -> list[int]:
         """The label file's target classes. Only a targeted attack needs them to be valid."""

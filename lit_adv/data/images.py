@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from lit_adv.core.errors import InputError, first_line
+from lit_adv.core.files import RUN_MARKER
 from lit_adv.data.appearance import as_seen, is_grey
 
 PHOTOS = Path(__file__).parent / "photos"
@@ -21,8 +22,7 @@ SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".
 #: Photographs that Pillow cannot decode. They are listed, so that they are refused by name and not passed over.
 SUFFIXES |= {".heic", ".heif"}
 MAX_PIXELS = 80_000_000
-#: The files that mark a run folder and a report, whose images are outputs.
-RUN_MARKER = "run.json"
+#: The file that marks a report, whose images are outputs.
 REPORT_MARKER = ".lit-adv-report"
 _FORMATS = ["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM"]
 

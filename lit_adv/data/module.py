@@ -149,10 +149,6 @@ class ImageNetSubset(LightningDataModule):
         return [sample.digest(self.catalog.bits_in_use) for sample in self.samples]
 
     @property
-    def inspected(self) -> list[tuple[str, None]]:
-        return [(digest, None) for digest in self.digests]
-
-    @property
     def chosen_size(self) -> tuple[int, int] | None:
         return None if self.size is None else _sides(self.size)
 
@@ -190,9 +186,6 @@ class ImageNetSubset(LightningDataModule):
         channels, size = (self.own_channels, self.own_size) if self.catalog.is_arrays else (3, None)
         return self.dataset((channels, *(self.chosen_size or size or _DEFAULT_SIZE)))
 
-    def fitted_to(self, model: object, device: object) -> SampleSet:
-        return self._served[0] if self._served else self._without_models()
-
     def settings(self, dataset: SampleSet) -> dict[str, object]:
         """The arguments that select the same images and labels from any working directory."""
         kept = ("limit", "batch_size", "resize", "crop_fraction", "partial", "check_labels", "seed", "num_workers")
@@ -200,7 +193,7 @@ class ImageNetSubset(LightningDataModule):
             "root": self.root and str(self.root),
             "labels": self.catalog.labels,
             "label_base": dataset.classes.base,
-            "size": dataset.size,
+            "size": dataset.framing.size,
             **{name: getattr(self, name) for name in kept},
             "classes": str(self.classes) if isinstance(self.classes, Path) else self.listed_classes or None,
             "split": self.split,

@@ -69,7 +69,7 @@ def test_one_channel_one_output_and_a_size_that_is_not_square(tmp_path):
     first = run(FGSM(Sigmoid(), eps=16 / 255), ImageNetSubset(tmp_path / "data"), tmp_path / "out", colour)
     saved = Image.open(tmp_path / "out" / "images" / "dark" / "a.png")
     assert (saved.mode, saved.size, saved.getpixel((0, 0))) == ("L", (20, 12), 136)
-    assert results(tmp_path / "out")["models"]["Sigmoid"]["success_rate"]["value"] == 0.5
+    assert results(tmp_path / "out")["models"]["Sigmoid"]["success_rate"] == 0.5
     data = ImageNetSubset(tmp_path / "data", size="12x20")
     assert run(FGSM(Sigmoid(), eps=16 / 255), data, tmp_path / "out", colour, Classifier(Net(1, 2), "more")) == first
 
