@@ -4,13 +4,14 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from fractions import Fraction
+from pathlib import Path
+from typing import Literal, cast
 
+import numpy as np
 from PIL import Image
 
-from lit_adv.core.pixels import from_levels
-from lit_adv.core.settings import number
-from lit_adv.data.images import decode, find_images
+from lit_adv.core.errors import InputError
 from lit_adv.reporting.plots import Panel, Plot, Series
 from lit_adv.reporting.runs import Run, run_label, value_text
 from lit_adv.reporting.sheets import INK, Tile, perturbation_tile, sheet
@@ -22,6 +23,7 @@ _SUCCESS = "Success rate (%)"
 #: The settings whose runs one line joins, against cost and against SSIM.
 _EFFORT, _BUDGET = ("steps", "passes", "layer"), ("eps", "min_ssim", "min_psnr", "layer")
 _PICTURED_RUNS, _PICTURED_IMAGES = 3, 4
+_CurveKey = Literal["delta_ssim", "delta_accuracy", "sdm", "sdm_against_clean"]
 
 
 def plots(runs: Sequence[Run]) -> Iterator[tuple[str, Plot]]:
@@ -55,13 +57,14 @@ def _lines(runs: Sequence[Run], setting: str) -> dict[str, list[Run]]:
 
 
 def _place(run: Run, setting: str) -> float:
-    return float(run.results["attack"]["depth"] if setting == "layer" else run.settings[setting])
+    return float(run.results["attack"]["depth"] if setting == "layer" else cast(float, run.settings[setting]))
 
 
 def _against_setting(runs: Sequence[Run], setting: str) -> Iterator[tuple[str, Plot]]:
-    def x(run: Run) -> Any:
-        value = run.settings[setting]
-        return value_text(setting, value) if setting == "layer" else value * 255 if setting == "eps" else value
+    def x(run: Run) -> float | str:
+        if setting == "layer":
+            return value_text(setting, run.settings[setting])
+        return _place(run, setting) * (255 if setting == "eps" else 1)
 
     lines, panels = _lines(runs, setting), []
     for target in _targets(runs):
@@ -109,9 +112,11 @@ def _destruction(runs: Sequence[Run]) -> Iterator[tuple[str, Plot]]:
         for target in _targets(runs):
             series = []
             for run in runs:
-                rates = run.models.get(target, {}).get("destruction_rate", {})
+                rates = run.models[target]["destruction_rate"] if target in run.models else {}
                 names = sorted(
-                    (number(name[len(kind) + 1 :]), name) for name in rates if re.match(f"(?i){kind}:", name)
+                    (float(Fraction(name[len(kind) + 1 :].replace(" ", ""))), name)
+                    for name in rates
+                    if re.match(f"(?i){kind}:", name)
                 )
                 if len(names) > 1:
                     intervals = [run.models[target]["intervals"]["destruction_rate"][name] for _, name in names]
@@ -136,7 +141,7 @@ def _feature_shifts(runs: Sequence[Run]) -> Iterator[tuple[str, Plot]]:
 
 
 def _curves(runs: Sequence[Run]) -> Iterator[tuple[str, Plot]]:
-    def panels(x: str, ys: dict[str, str]) -> list[Panel]:
+    def panels(x: _CurveKey, ys: dict[_CurveKey, str]) -> list[Panel]:
         found = defaultdict(list)
         for run in runs:
             if curve := run.results.get("curve"):
@@ -158,15 +163,23 @@ def examples(runs: Sequence[Run]) -> Image.Image | None:
     by_attack = {run.results["attack"]["name"]: run for run in runs if run.surrogate == runs[0].surrogate}
     pictured = list(by_attack.values())[-_PICTURED_RUNS:]
     rows = []
-    if not (runs[0].path / "clean").is_dir():
-        return None
-    for name, path in list(find_images(runs[0].path / "clean").items())[:_PICTURED_IMAGES]:
+    previews = runs[0].path / "clean"
+    for path in sorted(path for path in previews.rglob("*.png") if path.is_file())[:_PICTURED_IMAGES]:
+        name = path.relative_to(previews).as_posix()
         if not all((run.path / "images" / name).is_file() for run in pictured):
             continue
-        clean = from_levels(decode(path, name))
+        clean = _picture(path)
         row = [Tile(clean, [("clean", INK), (name, INK)])]
         for run in pictured:
-            images = from_levels(decode(run.path / "images" / name, name))
+            images = _picture(run.path / "images" / name)
             row += [Tile(images, [(run_label(run, runs), INK)]), perturbation_tile(images, clean)]
         rows.append(row)
     return sheet(rows) if rows else None
+
+
+def _picture(path: Path) -> np.ndarray:
+    try:
+        with Image.open(path) as image:
+            return np.asarray(image.convert("RGB"), np.float32).transpose(2, 0, 1) / 255
+    except OSError as error:
+        raise InputError(f"Cannot read {path}. The command that made its run mends it.") from error

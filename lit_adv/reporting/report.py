@@ -1,14 +1,13 @@
 """Writes the tables and figures of finished runs into a folder."""
 
+import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import matplotlib
 
 from lit_adv.core.errors import InputError, some
 from lit_adv.reporting.figures import examples, plots
-from lit_adv.reporting.plots import STYLE
+from lit_adv.reporting.report_folder import replace_report
 from lit_adv.reporting.run_table import images
 from lit_adv.reporting.runs import Run, load_runs
 from lit_adv.reporting.table import Table
@@ -30,14 +29,13 @@ def write_report(
         table.notes.append(f"Left out as unfinished: {some([path.name for path in unfinished])}.")
     if out is not None:
         try:
-            _save(Path(out).expanduser(), runs, transfers, tables)
+            replace_report(Path(out).expanduser(), dict(_files(runs, transfers, tables)))
         except OSError as error:
             raise InputError(f"Cannot write the report to {out}: {error.strerror}.") from error
     return tables
 
 
-def _save(out: Path, runs: list[Run], transfers: list[TransferTable], tables: list[Table]) -> None:
-    out.mkdir(parents=True, exist_ok=True)
+def _files(runs: list[Run], transfers: list[TransferTable], tables: list[Table]) -> Iterator[tuple[str, bytes]]:
     for index, (transfer, table) in enumerate(zip(transfers, tables, strict=True)):
         stem = f"table-{transfer.metric}" if index else "table"
         for suffix, text in (
@@ -45,14 +43,13 @@ def _save(out: Path, runs: list[Run], transfers: list[TransferTable], tables: li
             ("tex", table.latex()),
             ("csv", "".join(csv_lines(transfer.csv_rows()))),
         ):
-            (out / f"{stem}.{suffix}").write_text(text, encoding="utf-8", newline="")
+            yield f"{stem}.{suffix}", text.encode()
     surrogates = {run.surrogate for run in runs}
     caption = images(runs[0].results["images"]) + (f", surrogate {min(surrogates)}" if len(surrogates) == 1 else "")
-    with matplotlib.rc_context(STYLE):
-        for name, plot in plots(runs):
-            bars = any(series.intervals for panel in plot.panels for series in panel.series)
-            figure = plot.draw(caption + ". Bars are 95% intervals." * bars)
-            for suffix in ("png", "pdf"):
-                figure.savefig(out / f"{name}.{suffix}", dpi=150)
+    for name, plot in plots(runs):
+        bars = any(series.intervals for panel in plot.panels for series in panel.series)
+        for suffix, content in plot.files(caption + ". Bars are 95% intervals." * bars):
+            yield f"{name}.{suffix}", content
     if picture := examples(runs):
-        picture.save(out / "examples.png")
+        picture.save(file := io.BytesIO(), "PNG")
+        yield "examples.png", file.getvalue()

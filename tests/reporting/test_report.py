@@ -2,12 +2,15 @@ import csv
 import json
 import shutil
 import subprocess
+import sys
 
+import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
-from tests.support import results, samples, save
+from lit_adv.reporting.sheets import Tile, perturbation_tile, sheet
+from tests.support import REPOSITORY, contents, pictures, results, samples, save
 
 HOSTILE = r"=1+1 | <b>$\input{x}_% [a](b) 模型"
 
@@ -76,3 +79,40 @@ def test_tensorboard_has_curves_sheets_results_and_hyperparameters_once(cli, wor
     assert rate.value == pytest.approx(results(tmp_path / "run")["models"][world.surrogate]["success_rate"])
     session = events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
     assert parse_session_start_info_plugin_data(session).hparams["steps"].number_value == 10
+
+
+@pytest.mark.parametrize("marked", [True, False], ids=["marked", "from-before-the-marker"])
+def test_a_report_replaces_an_earlier_one_and_keeps_the_users_files(cli, tmp_path, two_runs, marked):
+    cli("report", "runs", "--out", "report", "--metric", "success_rate", "--metric", "sdm")
+    folder = tmp_path / "report"
+    assert (folder / "success-by-cost.pdf").exists()
+    own = {"notes.md", "table-mine.tex", *(["table-sdm.md"] if marked else [])}
+    for name in own:
+        (folder / name).write_text("mine")
+    if not marked:
+        (folder / ".lit-adv-report").unlink()
+    cli("report", "runs/a", "--out", "report")
+    cli("report", "runs/a", "--out", "fresh")
+    assert contents(folder) == contents(tmp_path / "fresh") | dict.fromkeys(own, b"mine")
+    assert (folder / ".lit-adv-report").exists()
+
+
+def test_a_report_overwrites_no_file_of_the_users(cli, world, tmp_path):
+    cli(world.command("run"))
+    (tmp_path / "paper").mkdir()
+    (tmp_path / "paper/table.tex").write_text("mine")
+    assert "table.tex, which no report wrote" in cli("report", "run", "--out", "paper", status=2).err
+    assert contents(tmp_path / "paper") == {"table.tex": b"mine"}
+
+
+def test_a_report_is_made_without_torch(tmp_path, two_runs):
+    program = "import sys; sys.modules['torch'] = None; from lit_adv.cli.main import main; main()"
+    command = [sys.executable, "-c", program, "report", tmp_path / "runs", "--out", tmp_path / "report"]
+    subprocess.run(command, cwd=REPOSITORY, check=True)
+    assert (tmp_path / "report/examples.png").exists()
+
+
+def test_a_sheet_shows_grey_and_oblong_tensors():
+    image = pictures(1, 28)[0, :1, :, :14]
+    page = np.array(sheet([[Tile(image, []), perturbation_tile(image, image)]]))
+    assert (page[8 : 8 + 224 : 8, 8 : 8 + 112 : 8] == (image[0, ..., None] * 255).round().numpy()).all()
