@@ -98,6 +98,8 @@ class Recording(TorchDispatchMode):
         result = function(*args, **options)
         if _needs_host(function, args, result):
             self.obstacle = f"{function} passes values between the host and the device"
+        if isinstance(result, bool | int | float):  # a question about shapes, or else an obstacle
+            return result
         several = isinstance(result, list | tuple)
         for place, each in enumerate(result if several else [result]):
             if isinstance(each, Tensor):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lit_adv.core.ahead import ahead
 from lit_adv.core.errors import InputError
 from lit_adv.core.host import kept_rng
 from lit_adv.models.backends.decoder import prepare_decoder
@@ -37,6 +38,7 @@ class Autoencoder:
         self.downscale = 2 ** (len(config.block_out_channels) - 1)
         self._overflows_fp16 = config.force_upcast
         self._loan = Loan(vae, private)
+        self._decoders: dict[tuple[torch.device, torch.dtype], nn.Module] = {}
 
     @property
     def digest(self) -> str:
@@ -46,21 +48,27 @@ class Autoencoder:
         height, width = images.shape[-2:]
         padded = F.pad(images, (0, -width % self.downscale, 0, -height % self.downscale), mode="replicate")
         with self._loan.open():
+            self._decoders = self._loan.fact("decoders", dict)
             vae, _, dtype = self._loan.placed(images.device)
             posterior = vae.encode((2 * padded - 1).expand(-1, 3, -1, -1).to(dtype)).latent_dist  # type: ignore[attr-defined]
         return posterior.mode().to(images.dtype) * self.scaling
 
     def decode(self, latent: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        """Images of C×H×W, computed in `dtype` and not yet clamped."""
+        """Images of C×H×W, computed in `dtype` and not yet clamped.
+
+        The VAE is as the last `encode` found it, because looking for changes would make every step wait for the device.
+        """
         dtype = latent.dtype if dtype == torch.float16 and self._overflows_fp16 else dtype
         scale = GradientScale(dtype)
-        decoder = self._loan.fact((latent.device, dtype), lambda: self._prepare(latent, dtype))
-        decoded = decoder(scale.enter(latent / self.scaling).to(dtype))
+        if (key := (latent.device, dtype)) not in self._decoders:
+            with ahead():
+                self._decoders[key] = self._prepare(latent, dtype)
+        decoded = self._decoders[key](scale.enter(latent / self.scaling).to(dtype))
         images = (scale.leave([decoded.to(latent.dtype)])[0][..., : shape[1], : shape[2]] + 1) / 2
         return images if shape[0] == 3 else images.mean(1, keepdim=True)
 
     def _prepare(self, latent: Tensor, dtype: torch.dtype) -> nn.Module:
-        with full_precision(latent.device):
+        with self._loan.open(), full_precision(latent.device):
             vae, device, own_dtype = self._loan.placed(latent.device)
             decoder = nn.Sequential(vae.post_quant_conv or nn.Identity(), vae.decoder)  # type: ignore[attr-defined]
             probe = torch.randn(1, latent.shape[1], 3, 4, generator=torch.Generator().manual_seed(0))
