@@ -105,8 +105,12 @@ def _same(now: object, before: object) -> bool:
     return now is before
 
 
+def _is_training(module: nn.Module) -> bool:
+    return getattr(module, "training", False)  # a frozen script has no mode
+
+
 def _freeze(module: nn.Module) -> None:
-    if module.training:
+    if _is_training(module):
         with suppress(NotImplementedError):  # an exported program has no modes
             module.eval()
     for parameter in module.parameters(recurse=False):
@@ -117,9 +121,9 @@ def _freeze(module: nn.Module) -> None:
 def _borrow(modules: list[nn.Module], undo: ExitStack) -> None:
     """Freeze the modules, and arrange for their modes, buffers and kept activations to be put back."""
     trainable = [each for module in modules for each in module.parameters(recurse=False) if each.requires_grad]
-    undo.callback(_restore, [(module, module.training, dict(vars(module))) for module in modules], trainable)
+    undo.callback(_restore, [(module, _is_training(module), dict(vars(module))) for module in modules], trainable)
     for module in modules:
-        if module.training:
+        if _is_training(module):
             undo.callback(_train, module)
         _freeze(module)
         # Swapped for copies, because writing the old values back would break a backward pass that is pending.
@@ -139,7 +143,8 @@ def _restore(states: list[tuple[nn.Module, bool, dict[str, object]]], trainable:
         for name, value in attributes.items():
             if value is None or isinstance(value, Tensor):
                 vars(module)[name] = value
-        module.training = training
+        if _is_training(module) != training:
+            module.training = training
     for parameter in trainable:
         if parameter.is_leaf and not parameter.is_inference():
             parameter.requires_grad_(True)

@@ -116,6 +116,7 @@ OFFERS = {
     "a module": (NET, Offer.FEATURES),
     "a function": (lambda x: NET(x), Offer.GRADIENTS),
     "a script": (torch.jit.trace(NET, X), Offer.GRADIENTS),
+    "a frozen script": (torch.jit.freeze(torch.jit.trace(NET, X)), Offer.GRADIENTS),
     "rounding": (Around(lambda net, x: net((x * 255).round() / 255)), Offer.SCORES),
     "detach": (Around(lambda net, x: net(x.detach())), Offer.SCORES),
     "no_grad": (Around(without_grad), Offer.SCORES),
