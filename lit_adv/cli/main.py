@@ -18,6 +18,8 @@ from lit_adv.core.startup import collector_paused
 
 #: Each is a function in the module of its name, which is imported only when it is called.
 COMMANDS = ("test", "audit", "sweep", "report")
+#: The status of an audit that is complete and has missed --min_accuracy.
+_BELOW_GATE = 3
 USAGE = """usage: lit-adv COMMAND ...
 
   test    attack a surrogate, score the targets and write a run folder
@@ -45,22 +47,33 @@ def main(arguments: Sequence[str] | None = None) -> None:
             if arguments is None:
                 gc.freeze()  # the process is ours, so no collection need visit the libraries, not even at exit
         _quieten()  # again, because Lightning sets its loggers' levels as it is imported
-        run(rest)
+        try:
+            run(rest)
+        except SystemExit as stop:
+            if stop.code == _BELOW_GATE:
+                _leave_ranks()
+            raise
+    _leave_ranks()
+
+
+def _leave_ranks() -> None:
+    """Lightning leaves Gloo's threads running, and they can abort the interpreter as it shuts down."""
     if (dist := sys.modules.get("torch.distributed")) and dist.is_available() and dist.is_initialized():
-        # Lightning leaves Gloo's threads running, and they can abort the interpreter as it shuts down.
         dist.destroy_process_group()
 
 
 @contextmanager
 def _one_message() -> Iterator[None]:
+    on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         yield
     except (InputError, ArgumentError, RunError) as error:
         _stop(1 if isinstance(error, RunError) else 2, f"error: {error}", getattr(error, "from_another_rank", False))
     except (KeyboardInterrupt, SystemExit) as error:
-        # Lightning answers Ctrl-C with status 1.
+        # Lightning answers Ctrl-C with status 1, and ignores any later one.
         if not isinstance(error, KeyboardInterrupt) and not isinstance(error.__context__, KeyboardInterrupt):
             raise
+        signal.signal(signal.SIGINT, on_interrupt)
         _stop(128 + signal.SIGINT, "interrupted. The same command resumes the run.", on_every_rank=True)
     except (RuntimeError, MemoryError) as error:
         # The system kills a decoding process that takes too much.

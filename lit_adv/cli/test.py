@@ -11,13 +11,14 @@ from pydantic import JsonValue
 
 from lit_adv.attacks.base import Attack
 from lit_adv.cli.arguments import PARSER_OPTIONS, add_evaluation, plain_errors, spelled_out
-from lit_adv.cli.trainer import TRAINER_DEFAULTS, attach
+from lit_adv.cli.trainer import LAUNCH, TRAINER_DEFAULTS, attach
 from lit_adv.cli.usage import show_help
 from lit_adv.data.module import ImageNetSubset
 from lit_adv.evaluation.callback import Evaluation, as_attack
 from lit_adv.models.sharing import shared_models
 from lit_adv.reporting.run_table import run_table
 
+_SPEED_ONLY = ("batch_size", "num_workers")
 _USAGE = """usage: lit-adv test --model ATTACK [--model.surrogate MODEL] [--data.root DIR] [options]
 
 Attack a surrogate, score the targets and write a run folder. The same command resumes it.
@@ -62,8 +63,11 @@ class TestCLI(LightningCLI):
 
 def default_folder(attack: Attack, data: Mapping[str, JsonValue]) -> Path:
     """Named after the settings, so that the same command resumes and another one starts afresh."""
-    selection = {key: value for key, value in data.items() if key not in ("batch_size", "num_workers")}
-    digest = hashlib.sha256(json.dumps([attack.config(), selection], sort_keys=True).encode()).hexdigest()
+    settings, selection = attack.config(), {key: value for key, value in data.items() if key not in _SPEED_ONLY}
+    for section, key in ((settings["init_args"], "defence"), (selection, "classes"), (selection, "split")):
+        if section.get(key) is None:
+            section.pop(key, None)  # as release 0.1 named the folder, which had none of these
+    digest = hashlib.sha256(json.dumps([settings, selection], sort_keys=True).encode()).hexdigest()
     return Path("runs", f"{type(attack).__name__.lower()}-{digest[:6]}")
 
 
@@ -85,7 +89,7 @@ def test(arguments: Sequence[str]) -> None:
             )
         attack, data, trainer, evaluation = cli.model, cli.datamodule, cli.trainer, cli.evaluation()
         attach(trainer, evaluation, type(attack).__name__)
-        if trainer.is_global_zero and trainer.num_nodes == 1:
+        if trainer.is_global_zero and trainer.num_nodes == 1 and not LAUNCH:
             # Before the other ranks start, so that a mistake costs no launch.
             evaluation.open(attack, data, trainer.strategy.root_device)
         trainer.test(attack, datamodule=data, verbose=False)

@@ -11,8 +11,9 @@ from torch import Tensor
 from lit_adv.attacks.base import Attack
 from lit_adv.attacks.task import Task
 from lit_adv.evaluation.scoring import Scorer
+from lit_adv.models.bytecode import own_attributes
 from lit_adv.models.classifier import Classifier
-from lit_adv.models.fingerprint import fingerprint, own_attributes
+from lit_adv.models.fingerprint import fingerprint
 from lit_adv.models.identity import filter_fingerprint, identify
 from lit_adv.models.kinship import is_white_box
 from lit_adv.models.loading.names import parse_name
@@ -70,7 +71,7 @@ def _own_code(attack: Attack) -> str | None:
     """Settings that are plain values are compared by name, and so are left out."""
     settings = {field.name: getattr(attack, field.name) for field in fields(attack)}  # type: ignore[arg-type]
     parts = {name: value for name, value in settings.items() if name not in _MODEL_SETTINGS and not _is_plain(value)}
-    state = {name: value for name, value in vars(own_attributes(attack)).items() if name not in settings}
+    state = {name: value for name, value in own_attributes(attack).items() if name not in settings}
     found = fingerprint((type(attack), parts, SimpleNamespace(**state)), without=[attack])
     return found.digest if found.own_code else None
 
@@ -102,12 +103,21 @@ def _local_files(source: str | None) -> dict[str, str]:
     return {str(path): file_digest(path) for path in paths if path.is_absolute() and path.exists()}
 
 
+def _source(name: str, facts: ModelFacts) -> str:
+    # Release 0.1 recorded only the name.
+    return facts.source or (_from_python(name) if facts.fingerprint else name)
+
+
+def _from_python(name: str) -> str:
+    """Loads nothing, where a module's bare name might load other weights."""
+    return f"<{name}, given from Python>"
+
+
 def repeating_config(attack: Attack, task: Task, manifest: Manifest, out: Path) -> dict[str, object]:
     """What `lit-adv test --config` needs to repeat the run from any working directory."""
     model, models = attack.config(), manifest.models
     settings = model["init_args"]
-    given = settings["surrogate"] if isinstance(settings["surrogate"], list) else [settings["surrogate"]]
-    sources = [models[name].source or typed for name, typed in zip(manifest.attack.surrogates, given, strict=True)]
+    sources = [_source(name, models[name]) for name in manifest.attack.surrogates]
     settings["surrogate"] = sources if isinstance(settings["surrogate"], list) else sources[0]
     for name in manifest.attack.weights.keys() & settings.keys():
         if isinstance(settings[name], str) and os.path.exists(path := os.path.expanduser(settings[name])):
@@ -116,8 +126,8 @@ def repeating_config(attack: Attack, task: Task, manifest: Manifest, out: Path) 
     own_code = manifest.attack.code or manifest.filters or any(each.own_code for each in models.values())
     return {
         "model": model,
-        "data": task.settings,
-        "eval": {"targets": [models[name].source or name for name in manifest.targets], **scoring},
+        "data": task.settings | ({} if task.repeatable else {"root": _from_python("the data")}),
+        "eval": {"targets": [_source(name, models[name]) for name in manifest.targets], **scoring},
         "out": str(out),
         **({"import_from": [os.getcwd()]} if own_code else {}),
     }

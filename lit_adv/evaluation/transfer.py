@@ -8,6 +8,8 @@ from torch import Tensor
 from lit_adv.metrics.rates import wilson_interval
 from lit_adv.runs.results import Interval, Transfer
 
+_PRIOR = 0.5
+
 
 def mean_rate(hits: Tensor, among: Tensor) -> tuple[float, Tensor]:
     """The mean over models (rows) of their rates, and each image's (column's) contribution to its error."""
@@ -17,11 +19,11 @@ def mean_rate(hits: Tensor, among: Tensor) -> tuple[float, Tensor]:
 
 
 def mean_with_interval(hits: Tensor, among: Tensor) -> tuple[float, Interval]:
-    """The models see the same images, so the interval is taken over images."""
+    """Wilson's interval, at the sample size that gives the mean's variance over images, which the models share."""
     mean, errors = mean_rate(hits, among)
-    variance, images = float(errors.square().sum()), int(among.any(0).sum())
-    # Wilson's interval at the sample size that gives this variance, which holds up near 0 and 1.
-    size = min(mean * (1 - mean) / variance, images * len(hits)) if variance > 1e-12 else images
+    trials = 1 / float((1 / among.sum(1).double()).mean())
+    # Few mixed outcomes cannot show how far the models agree, so this leans towards their agreeing fully.
+    size = (trials * mean * (1 - mean) + _PRIOR) / (trials * float(errors.square().sum()) + _PRIOR / trials)
     return mean, list(wilson_interval(mean * size, size) or ())
 
 

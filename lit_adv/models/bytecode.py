@@ -3,11 +3,13 @@
 import dis
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
 from types import CodeType, FunctionType
 
 from lit_adv.models.sources import Origin, origin
 
-_MUTATORS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "pop", "popleft", "clear"}
+_MUTATORS = {"append", "appendleft", "extend", "insert", "update", "setdefault", "pop", "popleft", "clear"}
 _NAMED_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR")
 _CONSTRUCTORS = ("__init__", "__post_init__", "__setstate__", "check")
 
@@ -35,12 +37,27 @@ def written_names(code: CodeType) -> set[str]:
     loaded: dict[object, str] = {}
     for each in instructions(code):
         start = each.positions and (each.positions.lineno, each.positions.col_offset)
-        calls_mutator = each.opname in ("LOAD_METHOD", "LOAD_ATTR") and each.argval in _MUTATORS
-        if (calls_mutator or each.opname == "STORE_SUBSCR") and start in loaded:
+        method = each.argval if each.opname in ("LOAD_METHOD", "LOAD_ATTR") else None
+        if (method in _MUTATORS or each.opname == "STORE_SUBSCR") and start in loaded:
             names.add(loaded[start])
+        elif method == "add" and start in loaded:
+            names.add(added_to(loaded[start]))
         elif each.opname in _NAMED_LOADS:
             loaded[start] = each.argval
     return names
+
+
+def added_to(name: str) -> str:
+    """Stands among the written names for a call of `add`, which changes a set but not a tensor."""
+    return f"{name}.add"
+
+
+def enclosed(function: FunctionType) -> dict[str, object]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # a variable that is not bound yet
+            found[name] = cell.cell_contents
+    return found
 
 
 def own_classes(kind: type) -> list[type]:
@@ -57,6 +74,18 @@ def own_methods(kind: type) -> list[tuple[str, CodeType]]:
     members = [item for base in own_classes(kind) for item in vars(base).items() if not is_generated(item[1])]
     functions = [(name, inspect.unwrap(value)) for name, value in members if isinstance(value, FunctionType)]
     return [(name, function.__code__) for name, function in functions if isinstance(function, FunctionType)]
+
+
+def own_attributes(value: object) -> dict[str, object]:
+    """The attributes that the user's own classes give an object, without those that its base classes do."""
+    kind, held = type(value), dict(vars(value))
+    for registry in ("_modules", "_parameters", "_buffers"):
+        held |= held.get(registry, {})
+    names = {name for _, code in own_methods(kind) for name in operands(code, "STORE_ATTR")}
+    names |= {
+        name for base in own_classes(kind) for name, each in vars(base).items() if not isinstance(each, cached_property)
+    }
+    return {name: held[name] for name in names & held.keys()}
 
 
 def written_in_use(kind: type) -> set[str]:

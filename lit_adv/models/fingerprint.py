@@ -32,6 +32,7 @@ from lit_adv.models.sources import MODEL_LIBRARIES, Origin, Sources, origin
 
 _VALUES = (NoneType, EllipsisType, Number, str, bytes, Enum, PurePath, range, slice, re.Pattern)
 _TORCH_VALUES = (torch.dtype, torch.memory_format, torch.layout, torch.qscheme, np.dtype, np.generic)
+_DATA = (*_VALUES, Tensor, np.ndarray, tuple, list, deque, set, dict)
 _WITHOUT_EFFECT = (torch.device, Trainer, Metric, logging.Logger, io.IOBase)
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _BOOKKEEPING = {*vars(LightningModule())}
@@ -116,7 +117,11 @@ class _Walk:
                 self._hash.update(tensor_bytes(value))
                 return []
             case np.ndarray():
-                return [value.dtype, value.shape, value.tolist() if value.dtype.hasobject else _sha(value.tobytes())]
+                return [
+                    value.dtype,
+                    value.shape,
+                    value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest(),
+                ]
             case type():
                 return self._class(value)
             case FunctionType():
@@ -155,12 +160,13 @@ class _Walk:
         return [list, *value]
 
     def _named(self, values: Mapping[str, object]) -> list[tuple[str, object]]:
-        """Weights and code always count, even where the code that uses them assigns them."""
-        return [
-            (name, value)
-            for name, value in values.items()
-            if name not in self._skipped or callable(value) or isinstance(value, nn.Parameter)
-        ]
+        return [(name, value) for name, value in values.items() if not self._is_written(name, value)]
+
+    def _is_written(self, name: str, value: object) -> bool:
+        """Only data is left out. Weights and code count even where the code that uses them assigns them."""
+        if isinstance(value, set) and bytecode.added_to(name) in self._skipped:
+            return True
+        return name in self._skipped and isinstance(value, _DATA) and not isinstance(value, nn.Parameter)
 
     def _attributes(self, value: object) -> list[object]:
         kind = type(value)
@@ -224,9 +230,11 @@ class _Walk:
             if (isinstance(value, FunctionType) or not _CLASS_BOOKKEEPING.fullmatch(name))
             and not (bytecode.is_generated(value) or type(value).__name__ in ("member_descriptor", "_tuplegetter"))
         }
-        # As methods, because what a constructor or a setter writes is part of the object.
-        parts = [self._method(value) if isinstance(value, FunctionType) else value for _, value in self._named(members)]
-        return [kind.__name__, kind.__bases__, *zip(dict(self._named(members)), parts, strict=True)]
+        parts = [
+            (name, self._method(each) if isinstance(each, FunctionType) else each)
+            for name, each in self._named(members)
+        ]
+        return [kind.__name__, kind.__bases__, *parts]
 
     def _method(self, function: FunctionType) -> object:
         wrapped = getattr(function, "__wrapped__", None)
@@ -239,14 +247,15 @@ class _Walk:
         module, code = function.__globals__.get("__name__") or "", function.__code__
         file = function.__globals__.get("__file__")
         self._add_source(module, file)
-        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        enclosed = {name: cell.cell_contents for name, cell in cells if "empty" not in repr(cell)[-7:]}
+        enclosed = bytecode.enclosed(function)
         if origin(module) is not Origin.OWN:
             return [module.partition(".")[0], code.co_qualname, function.__defaults__, *enclosed.values()]
-        if not is_method:
-            self.written |= bytecode.written_names(code)
         read = bytecode.operands(code, "LOAD_GLOBAL", "LOAD_NAME")
         used = enclosed | {name: function.__globals__[name] for name in read if name in function.__globals__}
+        written = bytecode.written_names(code)
+        # What a constructor or a setter assigns is part of the object. A log that it appends to is not.
+        logs = {name for name, value in used.items() if isinstance(value, list | dict)}
+        self.written |= written & logs if is_method else written
         for imported in bytecode.operands(code, "IMPORT_NAME"):
             self._sources.add(imported, Path(file).parent if file else None)
         return [code, function.__defaults__, function.__kwdefaults__, *self._named(used | _in_modules(used, code))]
@@ -274,26 +283,3 @@ def _script_code(module: torch.jit.ScriptModule) -> tuple[object, ...]:
 
 def _key(value: object) -> str:
     return fingerprint(value).digest
-
-
-def _sha(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def own_attributes(value: object) -> SimpleNamespace:
-    """The attributes that the user's own classes give an object, without those of its base classes."""
-    kind = type(value)
-    names = {name for _, code in bytecode.own_methods(kind) for name in bytecode.operands(code, "STORE_ATTR")}
-    names |= {name for base in bytecode.own_classes(kind) for name in vars(base)}
-    held = vars(value) | {
-        name: each
-        for part in ("_modules", "_parameters", "_buffers")
-        for name, each in vars(value).get(part, {}).items()
-    }
-    return SimpleNamespace(
-        **{
-            name: held[name]
-            for name in names & held.keys()
-            if not isinstance(getattr(kind, name, None), cached_property)
-        }
-    )

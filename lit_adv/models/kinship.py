@@ -1,6 +1,7 @@
 """Whether a target is a surrogate in another form, so that an attack on it is white-box."""
 
 from collections import defaultdict
+from functools import partial
 from itertools import chain
 
 import torch
@@ -19,7 +20,7 @@ _SAME_WEIGHTS, _SAME_SCORES = 0.03, 0.05
 def is_white_box(model: Classifier, surrogate: Classifier, probe: Tensor) -> bool:
     if model.network is surrogate.network:
         return True
-    ours, theirs = (each.remember("weight samples", lambda each=each: _samples(each)) for each in (model, surrogate))  # type: ignore[misc]
+    ours, theirs = (each.remember("weight samples", partial(_samples, each)) for each in (model, surrogate))
     if max(_shared(ours, theirs), _shared(theirs, ours)) > 0.5:
         return True
     # An export folds and renames its weights, or hides them.

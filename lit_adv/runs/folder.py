@@ -32,7 +32,7 @@ _OWN_NAMES: tuple[str, ...] = (
     _RECORDS,
     _PROGRESS,
 )
-_OWN_NAMES += ("audit.json", "report.html", "checks.json", "substitute.pt")
+_OWN_NAMES += ("audit.json", "report.html", "checks.json")
 #: The names that we make up. No other file is ever deleted.
 _UUID = "[0-9a-f]" * 32
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)

@@ -1,7 +1,10 @@
+import signal
+
 import pytest
 import timm
 import torch
 
+from lit_adv import Attack
 from tests.support import save
 
 MISTAKES = [
@@ -83,3 +86,41 @@ def test_help_and_print_config(cli):
     assert "warp the clean image" in " ".join(cli("test", "--model.help", "TRAP").out.split())
     assert "steps: 300" in cli("test", "--model", "trap", "--print_config").out
     assert "trap/table1" in cli("sweep", "--help").out
+
+
+@pytest.mark.parametrize("command", ["test", "sweep"])
+def test_the_help_is_short_and_has_the_usual_options(cli, command):
+    printed = cli(command, "--help").out
+    assert len(printed.splitlines()) <= 150
+    assert all(f"\n  --{name} " in printed for name in ("model.eps", "data.root", "data.limit", "eval.targets", "out"))
+
+
+@pytest.mark.parametrize(
+    ("command", "text"),
+    [
+        ("sweep twice.yaml", "attacks: [FGSM]\nattacks: [PGD]"),
+        ("sweep twice.yaml", "attacks:\n  - {attack: PGD, eps: 1/255, eps: 2/255}"),
+        ("test --config=twice.yaml", "model: FGSM\ndata: {limit: 1, limit: 2}"),
+    ],
+)
+def test_a_key_given_twice(cli, tmp_path, command, text):
+    (tmp_path / "twice.yaml").write_text(text)
+    assert "is given twice, on lines" in one_message(cli(command.split(), status=2))
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "cause"),
+    [
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), 1, "--data.batch_size"),
+        (MemoryError(), 1, "--data.batch_size"),
+        (KeyboardInterrupt(), 130, "resumes"),
+    ],
+)
+def test_trouble_while_batching_gets_one_line(cli, world, monkeypatch, error, status, cause):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(Attack, "on_before_batch_transfer", fail)
+    handler = signal.getsignal(signal.SIGINT)
+    (line,) = cli(world.command("run", "--trainer.enable_progress_bar", "false"), status=status).err.splitlines()
+    assert cause in line and signal.getsignal(signal.SIGINT) is handler

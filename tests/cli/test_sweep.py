@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import yaml
 
@@ -80,3 +82,32 @@ def test_a_failed_cell_loses_no_other(sweep, tmp_path):
     assert "1 of 3 cells failed" in finished.err and "division by zero" in finished.err
     assert settings(tmp_path) == [("FGSM",), ("PGD",)]
     assert "PGD" in (tmp_path / "grid/report/table.md").read_text()
+
+
+def test_a_cell_is_finished_by_its_content_and_not_by_its_times(sweep, tmp_path):
+    sweep(attacks=["FGSM"])
+    (cell,) = tmp_path.glob("grid/FGSM*")
+    before = contents(cell / "images")
+    os.utime(cell / "results.json", (0, 0))
+    assert "1 of 1 cells are already finished" in sweep(attacks=["FGSM"]).err
+    (cell / "images/ant/00.png").write_bytes(before["bee/03.png"])
+    assert "Reusing 11 of 12" in sweep(attacks=["FGSM"]).err
+    assert contents(cell / "images") == before
+
+
+def test_a_cell_that_runs_out_of_memory_frees_its_tensors(sweep, tmp_path):
+    (tmp_path / "greedy.py").write_text(
+        "import weakref, lit_adv, torch\n"
+        "held = []\n"
+        "class Greedy(lit_adv.FGSM):\n"
+        "    def craft(self, job):\n"
+        "        self.kept, large = torch.ones(1), torch.ones(1)\n"
+        "        held.extend(map(weakref.ref, (self.kept, large, job.images)))\n"
+        "        raise torch.OutOfMemoryError('CUDA out of memory')\n"
+        "class Next(lit_adv.FGSM):\n"
+        "    def craft(self, job):\n"
+        "        assert len(held) == 3 and all(each() is None for each in held), 'still held'\n"
+        "        return job.images\n"
+    )
+    finished = sweep(attacks=["greedy.Greedy", "greedy.Next"], status=1)
+    assert "1 of 2 cells failed" in finished.err and "out of memory" in finished.err

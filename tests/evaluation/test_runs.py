@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -214,3 +216,46 @@ def test_a_folder_of_format_1_opens_whole(cli, tmp_path, attacked):
     assert not attacked and after[:2] == before[:2]
     for name, scores in before[2]["models"].items():
         assert json.dumps(scores["counts"]) == json.dumps(after[2]["models"][name]["counts"])
+
+
+def test_a_raised_limit_adds_the_images(cli, world, tmp_path, attacked):
+    for limit in (3, 8):
+        printed = cli(world.command("run", "--data.limit", limit)).out
+    assert "Reused 3 of 8 images" in printed and len(attacked) == 8
+    cli(world.command("run"))
+    assert len(attacked) == 12
+    cli(world.command("whole"))
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
+
+
+def test_nothing_of_the_users_is_deleted(cli, world, tmp_path):
+    def keep(*names):
+        for name in names:
+            (tmp_path / "run" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "run" / name).write_text("mine")
+
+    keep(".partial/a", ".lit-adv-partial/b")
+    cli(world.command("run", "--data.limit", 2))
+    keep("progress/notes.jsonl")
+    cli(world.command("run"))
+    assert list(contents(tmp_path / "run").values()).count(b"mine") == 3
+
+
+@pytest.mark.parametrize("name", ["run.json", ".lock", "report.html"])
+def test_a_file_of_the_users_with_one_of_our_names_is_kept(cli, world, tmp_path, name):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / name).write_text('{"format": 1}')
+    assert name in cli(world.command("run"), status=2).err
+    assert (tmp_path / "run" / name).read_text() == '{"format": 1}'
+
+
+def test_a_file_name_that_is_no_unicode_resumes(cli, world, tmp_path, attacked):
+    save(world.images[0], tmp_path / "photos" / "caf\udce9.png")
+    for _ in range(2):
+        cli(world.command("run", "--data.root", "photos"))
+    assert attacked == ["caf\udce9"]
+
+
+def test_a_report_reads_runs_without_torch():
+    program = "import sys, lit_adv.reporting.transfer, lit_adv.runs.spreadsheet; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], cwd=REPOSITORY, check=True)
