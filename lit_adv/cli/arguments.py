@@ -15,7 +15,7 @@ from jsonargparse import ArgumentParser, get_loader, set_loader
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from pydantic import JsonValue
 
-import lit_adv
+from lit_adv import exports
 from lit_adv.attacks.base import Attack
 from lit_adv.core.errors import InputError, first_line, suggest
 from lit_adv.core.settings import class_path, number
@@ -23,8 +23,8 @@ from lit_adv.evaluation.callback import Evaluation
 
 ATTACKS = {
     name: kind
-    for name in lit_adv.__all__
-    if isinstance(kind := getattr(lit_adv, name), type) and issubclass(kind, Attack) and kind.craft is not Attack.craft
+    for name in exports.__all__
+    if isinstance(kind := getattr(exports, name), type) and issubclass(kind, Attack) and kind.craft is not Attack.craft
 }
 
 

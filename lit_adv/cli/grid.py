@@ -36,7 +36,7 @@ class Sweep(TypedDict):
     metrics: list[Metric]
 
 
-_SECTIONS = {name: get_origin(kind) or kind for name, kind in Sweep.__annotations__.items()}
+_SECTIONS = {name: cast(type, get_origin(kind) or kind) for name, kind in Sweep.__annotations__.items()}
 
 
 @dataclasses.dataclass

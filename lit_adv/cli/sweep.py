@@ -124,7 +124,7 @@ class _Runner:
                 self._pending.append(_Job(cell, attack, evaluation))
             self.folders[cell.name] = evaluation.folder.path
             # One size for all surrogates, or their rows would not share a table.
-            self.data.size = self.data.size or evaluation.task.framing["size"]
+            self.data.size = self.data.size or cast(int, evaluation.task.framing["size"])
 
     def run(self) -> dict[str, _Failure]:
         total, failures = len(self._pending), {}

@@ -74,7 +74,7 @@ class Evaluation(Callback):
         self._out = self.folder.path
         self.corruptions = [load_filter(each) for each in _distinct(corruptions)]
         self.defences = [load_filter(each) for each in _distinct(defences)]
-        self._given_targets = _distinct(targets)
+        self._given_targets = _distinct(cast(Sequence[Model], targets))
         self.snapshots = sorted(set(snapshots))
         self.feature_shifts = feature_shifts
         self.label = label
@@ -257,7 +257,7 @@ def outcome_in(outputs: STEP_OUTPUT) -> Outcome | None:
     return outputs["outcome"] if isinstance(outputs, Mapping) else None
 
 
-def _distinct(given: Sequence[T] | T) -> list[T]:
-    each = cast(Sequence[T], given if isinstance(given, list | tuple) else [given])
-    # By identity, because an object need not be hashable, and equal ones may differ in their weights.
+def _distinct(given: Sequence[T]) -> list[T]:
+    """A single one stands for a list of it. Objects count by identity, because they need not be hashable."""
+    each = given if isinstance(given, list | tuple) else [cast(T, given)]
     return list({item if isinstance(item, str) else id(item): item for item in each}.values())

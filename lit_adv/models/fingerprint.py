@@ -173,13 +173,14 @@ class _Walk:
         slots = [name for base in kind.__mro__ for name in getattr(base, "__slots__", ()) if not name.startswith("__")]
         found = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
         library = not bytecode.own_classes(kind) and not isinstance(value, SimpleNamespace | Namespace)
+        # Pruning and weight normalisation derive a weight before each pass.
+        derived = {re.sub(r"_(orig|g)$", "", name) for name in getattr(value, "_parameters", ())}
         kept = {
             name: found[name]
             for name in sorted(found.keys() - (_BOOKKEEPING if isinstance(value, nn.Module) else set()))
             if not isinstance(getattr(kind, name, None), cached_property)
             and not (library and _LIBRARY_NOTES.fullmatch(name))
-            # Pruning and weight normalisation derive a weight before each pass.
-            and not (f"{name}_orig" in found.get("_parameters", ()) or f"{name}_g" in found.get("_parameters", ()))
+            and name not in derived
         }
         return [kind, *self._named(kept)]
 

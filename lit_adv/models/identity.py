@@ -40,8 +40,9 @@ def identify(model: Classifier, probe: Tensor) -> Identity:
     found = model_fingerprint(model)
     opaque = found.unreadable or (found.own_code and model.offer(probe) < Offer.GRADIENTS)
     scores = probe_scores(model, probe) if opaque or found.own_code else None
-    response = [] if scores is None else torch.cat([scores[:, :_RECORDED_CLASSES], scores.amax(1, True)], 1).flatten()
-    return Identity(digest(model), found.digest, found.own_code, opaque, [round(float(each), 4) for each in response])
+    kept = torch.empty(0) if scores is None else torch.cat([scores[:, :_RECORDED_CLASSES], scores.amax(1, True)], 1)
+    response = [round(score, 4) for score in kept.flatten().tolist()]
+    return Identity(digest(model), found.digest, found.own_code, opaque, response)
 
 
 def model_fingerprint(model: Classifier) -> Fingerprint:

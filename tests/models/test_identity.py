@@ -194,6 +194,7 @@ def test_a_librarys_model_is_no_own_code_and_an_attack_leaves_it_the_same(build)
     assert identify(model, PROBE) == before and not before.own_code and not before.opaque
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_the_fingerprint_is_the_same_in_another_process():
     program = (
         "from tests.models.test_identity import *;"
