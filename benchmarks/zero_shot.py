@@ -22,7 +22,8 @@ FIRST_REPORTED_ROW = 100
 def pipeline_predictions(repository: str, images: Tensor, words: list[str]) -> Tensor:
     classify = pipeline("zero-shot-image-classification", repository, device="cpu")
     # It would embed the same sentences again for every image.
-    embed, kept = classify.model.text_model.forward, []
+    embed = classify.model.text_model.forward
+    kept: list[object] = []
 
     def embed_once(*arguments: object, **options: object) -> object:
         if not kept:

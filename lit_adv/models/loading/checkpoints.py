@@ -145,7 +145,7 @@ def _children(value: object) -> Mapping[object, object] | None:
     if isinstance(value, Inert):
         return {**value, **(value.state if isinstance(value.state, dict) else {})}
     if isinstance(value, argparse.Namespace):
-        return {**vars(value)}
+        return dict(vars(value).items())
     if isinstance(value, list | tuple) and any(isinstance(each, dict) for each in value):
         return dict(enumerate(value))
     return value if isinstance(value, Mapping) else None

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from lit_adv.core.errors import InputError, first_line, is_out_of_memory
 from lit_adv.models.classifier import Classifier
 from lit_adv.models.loading.batches import in_batches
-from lit_adv.models.loading.names import Name
+from lit_adv.models.loading.names import CHECKPOINT_SUFFIXES, Name
 from lit_adv.models.loading.unpickling import is_torchscript
 from lit_adv.models.modules import Network
 from lit_adv.models.preprocessing import GUESSED, as_size
@@ -69,12 +69,12 @@ def _trains(node: torch.fx.Node) -> bool:
     if not (schema := getattr(node.target, "_schema", None)):
         return False
     given = dict(zip((each.name for each in schema.arguments), node.args, strict=False)) | dict(node.kwargs)
-    return given.get("training") is True or (given.get("train") is True and given.get("p") != 0)
+    return given.get("training") is True or (given.get("train") is True and bool(given.get("p")))
 
 
 def from_torchscript(name: Name) -> Classifier:
     path = Path(name.place)
-    if path.suffix in (".pt", ".pth", ".ckpt", ".safetensors") and not is_torchscript(path):
+    if path.suffix.lower() in CHECKPOINT_SUFFIXES and not is_torchscript(path):
         raise InputError(
             f"{name.title} is not TorchScript. A checkpoint needs its architecture before it, as in "
             f"resnet18@{path.name} or net.py:Net@{path.name}."

@@ -22,7 +22,7 @@ _IMAGE_ARGUMENTS = {"x", "image", "images", "img", "imgs", "input", "inputs", "b
 
 
 def from_factory(name: Name) -> Classifier:
-    checkpoint = name.checkpoint and Checkpoint(name.checkpoint, name.options)
+    checkpoint = Checkpoint(name.checkpoint, name.options) if name.checkpoint else None
     with _errors_of_user_code(name), torch.enable_grad(), imported(name.place) as module:
         built = _build(_entry(module, name), name, checkpoint)
     if not (callable(built) or isinstance(built, Classifier)):
@@ -63,7 +63,8 @@ def _build(entry: object, name: Name, checkpoint: Checkpoint | None) -> object:
     if needed:
         raise InputError(
             f"{name.entry} needs {', '.join(needed)}, but it is called with no arguments. "
-            "Write a function that takes none and returns the model, and name that."
+            "Write a function that takes none and returns the model, and name that. A function that is itself the "
+            "model must call its argument 'images'."
         )
     return entry(**settings)
 

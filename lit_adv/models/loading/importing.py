@@ -43,11 +43,17 @@ def _searching(folders: list[str]) -> Iterator[None]:
     try:
         yield
     finally:
-        for name in set(sys.modules) - before:
-            top = name.partition(".")[0]
-            if any(Path(folder, top).is_dir() or Path(folder, f"{top}.py").is_file() for folder in folders):
-                _imported[name] = sys.modules[name]
+        new = {name: sys.modules[name] for name in set(sys.modules) - before}
+        theirs = {name for name, module in new.items() if _lies_in(module, folders)}
+        _imported.update({name: module for name, module in new.items() if name.partition(".")[0] in theirs})
         sys.path[:], sys.dont_write_bytecode = path, no_bytecode
+
+
+def _lies_in(module: ModuleType, folders: list[str]) -> bool:
+    """Not by its name, since a folder of logs or data may be named after an installed library."""
+    spec = getattr(module, "__spec__", None)
+    places = (spec.submodule_search_locations or [spec.origin]) if spec and "." not in spec.name else []
+    return any(place and os.path.dirname(place) in folders for place in places)
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -14,10 +14,9 @@ Form = Literal["timm", "hf-hub", "torchvision", "hf", "zero-shot", "factory", "o
 _PREFIXED = re.compile(r"(hf-hub|hf_hub|hf|zero-shot|torchvision):(.*)")
 _FACTORY = re.compile(r"(?![\w.-]+@)(.+?):([^\W\d][\w.]*)(?:@(.*))?")
 _TIMM = re.compile(r"([\w.-]+)(?:@(.*))?")
-# TorchScript is often saved under a checkpoint's suffix. Its loader tells the two apart.
-_FILES: dict[str, Form] = {".onnx": "onnx", ".pt2": "pt2"} | dict.fromkeys(
-    (".ts", ".torchscript", ".jit", ".pt", ".pth", ".ckpt", ".safetensors"), "ts"
-)
+_FILES: dict[str, Form] = {".onnx": "onnx", ".pt2": "pt2", ".ts": "ts", ".torchscript": "ts", ".jit": "ts"}
+#: TorchScript is often saved under one of these too. Its loader tells the two apart.
+CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors")
 _FORMS = (
     "A model is a timm name, ARCHITECTURE@CHECKPOINT, FILE.py:CLASS@CHECKPOINT, MODULE:FACTORY, a .onnx, .pt2 or .ts "
     "file, or one of hf:, hf-hub:, zero-shot: and torchvision: with a name."
@@ -83,8 +82,8 @@ def _split(typed: str, bare: str, options: Options) -> Name:
     architecture = _TIMM.fullmatch(bare)
     if architecture and architecture[2] is not None and not os.path.isfile(bare):
         return Name(typed, "timm", architecture[1], options, checkpoint=_file(architecture[2]))
-    if file_form := _FILES.get(Path(bare).suffix.lower()):
-        return Name(typed, file_form, str(_file(bare)), options)
+    if (suffix := Path(bare).suffix.lower()) in (*_FILES, *CHECKPOINT_SUFFIXES):
+        return Name(typed, _FILES.get(suffix, "ts"), str(_file(bare)), options)
     if re.search(r"\.py(@|$)", bare):
         raise InputError(f"{typed} does not say which class or factory to use. Name it as in net.py:Net@weights.pt.")
     if not architecture:

@@ -64,7 +64,7 @@ def _per_channel(value: object) -> tuple[float, ...] | None:
     if isinstance(value, Tensor):
         value = value.flatten().tolist() if value.is_floating_point() and value.numel() <= 3 else None
     values = list(value) if isinstance(value, list | tuple) else [value]
-    numbers = [float(each) for each in values if type(each) in (int, float)]
+    numbers = [float(each) for each in values if isinstance(each, int | float) and not isinstance(each, bool)]
     return tuple((numbers * 3)[:3]) if len(numbers) == len(values) and len(values) in (1, 3) else None
 
 

@@ -1,7 +1,9 @@
 """timm's models: by name, from the Hub, with a user's checkpoint, or as a module."""
 
 import re
+from collections.abc import Sequence
 from statistics import fmean
+from typing import Literal, NotRequired, TypedDict, cast
 
 import timm
 import torch
@@ -16,7 +18,21 @@ from lit_adv.models.preprocessing import GUESSED, as_size
 
 # The last layer of these image towers projects to an embedding, though timm counts it as classes.
 _CONTRASTIVE = re.compile(r"clip|(^|_)pe_(core|lang|spatial)")
-_FINE_TUNED = re.compile(r"ft|in\d+k")
+_FINE_TUNED = re.compile(r"in\d+k")
+
+
+class _Config(TypedDict):
+    """What we read of timm's `pretrained_cfg`."""
+
+    architecture: str
+    tag: NotRequired[str]
+    input_size: tuple[int, int, int]
+    fixed_input_size: bool
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    num_classes: int
+    classifier: NotRequired[str | Sequence[str]]
+    first_conv: NotRequired[str | Sequence[str]]
 
 
 def from_timm(name: Name) -> Classifier:
@@ -26,7 +42,7 @@ def from_timm(name: Name) -> Classifier:
         return _with_checkpoint(name, Checkpoint(name.checkpoint, name.options))
     network = timm.create_model(name.place if name.form == "timm" else f"hf-hub:{name.place}", pretrained=True)
     model = of_timm_module(network, private=True)
-    tagged = f"timm/{model.architecture}.{network.pretrained_cfg.get('tag')}"
+    tagged = f"timm/{model.architecture}.{_config(network).get('tag')}"
     model.weights, model.assumed = tagged if name.form == "timm" else name.weights, frozenset()
     return model
 
@@ -42,10 +58,10 @@ def _check_known(name: Name) -> None:
 def _with_checkpoint(name: Name, checkpoint: Checkpoint) -> Classifier:
     with torch.device("meta"):
         outline = timm.create_model(name.place)
-    config = outline.pretrained_cfg
+    config = _config(outline)
     prefix = checkpoint.locate(outline.state_dict().keys(), name.place)
     state = checkpoint.below(prefix)
-    head, stem = _weight(state, config["classifier"]), _weight(state, config["first_conv"])
+    head, stem = _weight(state, _layer(outline, "classifier")), _weight(state, _layer(outline, "first_conv"))
     headless = name.options.output == "features"
     if head is None and not headless:
         hint = " If it is a backbone without a head, add ':output=features'."
@@ -59,20 +75,28 @@ def _with_checkpoint(name: Name, checkpoint: Checkpoint) -> Classifier:
     return restore(model, checkpoint, prefix, name.place)
 
 
-def _weight(state: Entries, layers: str | tuple[str, ...]) -> Tensor | None:
-    layer = layers if isinstance(layers, str) else layers[0]
+def _config(network: nn.Module) -> _Config:
+    return cast(_Config, network.pretrained_cfg)
+
+
+def _layer(network: nn.Module, role: Literal["classifier", "first_conv"]) -> str | None:
+    names = _config(network).get(role)
+    return names if isinstance(names, str) else next(iter(names or ()), None)
+
+
+def _weight(state: Entries, layer: str | None) -> Tensor | None:
     weight = state.get(f"{layer}.weight", state.get(f"{layer}.weight_orig"))
     return weight if isinstance(weight, Tensor) else None
 
 
 def of_timm_module(network: nn.Module, private: bool = False) -> Classifier:
     """With the preprocessing of its architecture's pretrained weights, which later training may have left."""
-    config = network.pretrained_cfg
-    assert isinstance(config, dict)
+    config, layers = _config(network), dict(network.named_modules())
+    stem, head = layers.get(_layer(network, "first_conv")), layers.get(_layer(network, "classifier"))
     architecture = config["architecture"]
     # The config keeps the pretrained size and channels even when the model was built for others.
     built_for = getattr(getattr(network, "patch_embed", None), "img_size", None)
-    channels = _stem_channels(network, config.get("first_conv"))
+    channels = stem.in_channels if isinstance(stem, nn.Conv2d) and stem.in_channels in (1, 3) else None
     mean, std = ((fmean(each),) * 3 if channels == 1 else each for each in (config["mean"], config["std"]))
     model = Classifier(
         network,
@@ -81,7 +105,7 @@ def of_timm_module(network: nn.Module, private: bool = False) -> Classifier:
         mean,
         std,
         architecture=architecture,
-        output="features" if _is_headless(network, f"{architecture}.{config.get('tag')}", config) else None,
+        output="features" if _is_headless(network, head) else None,
         channels=channels,
         private=private,
     )
@@ -89,16 +113,11 @@ def of_timm_module(network: nn.Module, private: bool = False) -> Classifier:
     return model
 
 
-def _stem_channels(network: nn.Module, layers: str | tuple[str, ...] | None) -> int | None:
-    stem = dict(network.named_modules()).get(layers if isinstance(layers, str | None) else layers[0])
-    return stem.in_channels if isinstance(stem, nn.Conv2d) and stem.in_channels in (1, 3) else None
-
-
-def _is_headless(network: nn.Module, name: str, config: dict[str, object]) -> bool:
+def _is_headless(network: nn.Module, head: nn.Module | None) -> bool:
     """By the layer itself, because users replace a head without telling timm."""
-    layers = config.get("classifier")
-    head = dict(network.named_modules()).get(layers[0] if isinstance(layers, tuple | list) else layers)
     if isinstance(head, nn.Identity) or (head is None and getattr(network, "num_classes", None) == 0):
         return True
-    as_published = getattr(head, "out_features", None) == config.get("num_classes") != 1000
-    return as_published and bool(_CONTRASTIVE.search(name)) and not _FINE_TUNED.search(name.partition(".")[2])
+    config = _config(network)
+    tag = config.get("tag") or ""
+    as_published = getattr(head, "out_features", None) == config["num_classes"] != 1000
+    return as_published and bool(_CONTRASTIVE.search(f"{config['architecture']}.{tag}")) and not _FINE_TUNED.search(tag)

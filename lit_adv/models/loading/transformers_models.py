@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 import torch
@@ -34,6 +34,25 @@ class Backbone(nn.Module):
         return hidden.mean(1) if hidden.ndim == 3 else hidden.mean((2, 3))
 
 
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Without `transformers`' progress bars and load reports. Whatever matters in those is an error here."""
+    from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars
+    from transformers.utils import logging
+
+    with ExitStack() as undo:
+        undo.callback(logging.set_verbosity, logging.get_verbosity())
+        logging.set_verbosity_error()
+        if logging.is_progress_bar_enabled():
+            # Its switch also sets the Hub client's.
+            if are_progress_bars_disabled():
+                undo.callback(disable_progress_bars)
+            undo.callback(logging.enable_progress_bar)
+            logging.disable_progress_bar()
+        yield
+
+
+@quiet()
 def from_transformers(name: Name) -> Classifier:
     from transformers import AutoConfig, AutoModel, AutoModelForImageClassification  # slow to import
 
@@ -63,25 +82,7 @@ def _classifier(network: nn.Module, model: PreTrainedModel, repository: str, ori
 
 def pretrained(auto_class: type[PreTrainedModel], repository: str) -> tuple[PreTrainedModel, list[str]]:
     """The model, and the weights that the repository lacks, which `transformers` fills with random numbers."""
-    with _quiet():
-        model, report = auto_class.from_pretrained(
-            repository, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-        )
+    model, report = auto_class.from_pretrained(
+        repository, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+    )
     return model, list(report["missing_keys"])
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars
-    from transformers.utils import logging
-
-    bars, no_hub_bars = logging.is_progress_bar_enabled(), are_progress_bars_disabled()
-    if bars:
-        logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if bars:
-            logging.enable_progress_bar()
-        if bars and no_hub_bars:
-            disable_progress_bars()

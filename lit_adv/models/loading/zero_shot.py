@@ -16,7 +16,7 @@ from lit_adv.core.errors import InputError, some
 from lit_adv.models.classifier import Classifier
 from lit_adv.models.loading.names import Name
 from lit_adv.models.loading.processors import preprocessing_of
-from lit_adv.models.loading.transformers_models import pretrained
+from lit_adv.models.loading.transformers_models import pretrained, quiet
 from lit_adv.models.loan import Loan
 from lit_adv.models.precision import full_precision
 
@@ -107,6 +107,7 @@ def class_words(names: Sequence[str]) -> list[str]:
     return words
 
 
+@quiet()
 def from_zero_shot(name: Name) -> Classifier:
     from transformers import AutoConfig, AutoModel, AutoTokenizer  # slow to import
 

@@ -1,5 +1,6 @@
 """Users' own Python files."""
 
+import sys
 import textwrap
 
 import pytest
@@ -38,6 +39,16 @@ def test_a_package_in_the_working_directory(write, name):
         "zoo/nets.py", "from zoo import Net\ndef build(): return Net(3)\ninstance = build()\nclass Zoo: build = build"
     )
     torch.testing.assert_close(load_classifier(name).logits(X), Net(3)(X))
+
+
+def test_a_library_stays_imported_though_a_folder_has_its_name(write, monkeypatch):
+    monkeypatch.delitem(sys.modules, "wave", raising=False)
+    write("wave/log.txt", "")
+    write("net.py", "import wave\nfrom tests.support import Net")
+    load_classifier("net.py:Net")
+    library = sys.modules["wave"]
+    load_classifier("net.py:Net")
+    assert sys.modules["wave"] is library
 
 
 def test_an_installed_module_keeps_its_name():

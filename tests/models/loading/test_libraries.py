@@ -129,6 +129,7 @@ def test_a_missing_vae_gets_one_line(tmp_path):
         ("vit_small_patch14_dinov2.lvd142m", True),
         ("vit_base_patch32_clip_224.openai", True),
         ("convnext_base.clip_laion2b", True),
+        ("convnext_large_mlp.clip_laion2b_ft_320", True),
         ("vit_base_patch32_clip_224.openai_ft_in1k", False),
         ("convnext_base.clip_laion2b_augreg_ft_in12k", False),
         ("resnet18.a1_in1k", False),

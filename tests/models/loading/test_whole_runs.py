@@ -56,7 +56,8 @@ class Session(nn.Module):
     def __init__(self):
         super().__init__()
         file, layers = io.BytesIO(), nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 4))
-        torch.onnx.export(layers, torch.zeros(1, 3, 32, 32), file, dynamo=False, input_names=["x"], dynamic_axes={"x": [0]})
+        example = torch.zeros(1, 3, 32, 32)
+        torch.onnx.export(layers, example, file, dynamo=False, input_names=["x"], dynamic_axes={"x": [0]})
         self.session = onnxruntime.InferenceSession(file.getvalue(), providers=["CPUExecutionProvider"])
 
     def forward(self, x):
