@@ -1,5 +1,6 @@
 """A command as `run.json` and `config.yaml` record it."""
 
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, fields
@@ -59,7 +60,7 @@ def describe_attack(attack: Attack, probe: Tensor) -> AttackFacts:
         layers=layers,
         depth=attack.members[0].anatomy(probe).depth(layers[0]) if layers[0] else 1.0,
         steps=attack.planned_steps,
-        settings=config["init_args"],
+        settings=json.loads(json.dumps(config["init_args"])),  # as they will be read back
         changed=list(attack.changed_settings()),
         weights=attack.weights(),
         recipes={name: recipe for name, recipe in recipes.items() if recipe != 1},

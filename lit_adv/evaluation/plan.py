@@ -8,15 +8,11 @@ import yaml
 
 from lit_adv.core.errors import some
 from lit_adv.core.files import RUN_MARKER
-from lit_adv.core.pixels import from_levels
 from lit_adv.evaluation.scoring import Scorer
-from lit_adv.models.classifier import Classifier
+from lit_adv.evaluation.spot_check import repeats_answers
 from lit_adv.runs import resuming
 from lit_adv.runs.folder import RunFolder, manifest_digest
 from lit_adv.runs.schema import Entry, Manifest, Record, defended_clean
-from lit_adv.runs.writer import read_levels
-
-_SPOT_CHECKS, _SPOT_BATCH = 64, 8
 
 
 @dataclass
@@ -56,28 +52,21 @@ def plan(folder: RunFolder, new: Manifest, scorer: Scorer, device: torch.device)
     if not old or not records:
         return Plan(folder, new, scorer, discards=bool(entries))
 
-    def fails_spot_check(name: str) -> bool:
-        checkable = new.models[name].opaque and not new.models[name].random
-        return checkable and not _repeats_answers(scorer.models[name], name, folder, records.values(), device)
+    def swapped(name: str) -> bool:
+        return new.models[name].opaque and not repeats_answers(scorer.models[name], name, folder, records, device)
 
     found = list(resuming.differences(old, new, entries.keys() - records.keys()))
-    if found := found or [resuming.answers_differently(n) for n in new.attack.surrogates if fails_spot_check(n)]:
+    if found := found or [resuming.answers_differently(n) for n in new.attack.surrogates if swapped(n)]:
         raise resuming.OtherRun(f"{folder.path} holds another run: {'; '.join(found)}. Choose another --out.")
 
-    results = folder.results()
-    unfinished = not results or results["run_digest"] not in (None, manifest_digest(old))
     changed = [name for name in old.targets if name in new.models and _has_changed(name, old, new)]
     changed += [name for name in new.filters if name in old.weights and old.filters.get(name) != new.filters[name]]
     # What cannot be read is trusted only to finish the run that it began.
-    unchecked = [
-        name
-        for name, facts in new.models.items()
-        if facts.opaque
-        and name in old.models
-        and name not in changed
-        and (not unfinished or facts.random or (name in new.targets and fails_spot_check(name)))
-    ]
-    dropped = [name for name in old.targets if name not in new.models and resuming.overwritten(old.models[name])]
+    results = folder.results()
+    finished = results and results["run_digest"] in (None, manifest_digest(old))
+    opaque = [name for name, each in new.models.items() if each.opaque and name in old.models and name not in changed]
+    unchecked = [name for name in opaque if finished or (name in new.targets and swapped(name))]
+    dropped = resuming.doubtful(old, new)
     stale = [*changed, *unchecked, *dropped]
     kept = {name: record for name, record in records.items() if _is_intact(folder, record, old)}
     for record in kept.values():
@@ -85,7 +74,9 @@ def plan(folder: RunFolder, new: Manifest, scorer: Scorer, device: torch.device)
     notes = [f"Reusing {len(kept)} of {len(new.inputs)} images from {folder.path}."]
     notes += [f"Scoring again what has changed since: {some(changed)}."] * bool(changed)
     notes += [f"Scoring again what may have changed unseen: {some(unchecked)}."] * bool(unchecked)
-    notes += [f"Dropping the scores of {some(dropped)}, whose files have changed."] * bool(dropped)
+    notes += [f"Dropping the scores of {some(dropped)}, which may have changed and this command does not name."] * bool(
+        dropped
+    )
     manifest = resuming.merged(old, new, [*changed, *dropped])
     return Plan(folder, manifest, scorer, kept, bool(stale) or len(kept) < len(entries), notes)
 
@@ -106,24 +97,3 @@ def _forget(record: Record, names: Iterable[str]) -> None:
         for row in record.predictions.values():
             row.pop(name, None)
             row.pop(defended_clean(name), None)
-
-
-def _repeats_answers(
-    model: Classifier, name: str, folder: RunFolder, records: Iterable[Record], device: torch.device
-) -> bool:
-    """Whether a model still says of some saved images what the records hold."""
-    scored = [record for record in records if "adversarial" in record.predictions.get(name, ())]
-    spread = scored[:: max(1, len(scored) // _SPOT_CHECKS)][:_SPOT_CHECKS]
-    wanted = [("images", "adversarial", each) for each in spread]
-    wanted += [("clean", "clean", each) for each in scored if "clean" in each.files]
-    saved = [
-        (content, record.predictions[name][column])
-        for kind, column, record in wanted
-        if (content := folder.read_png(kind, record))
-    ]
-    for first in range(0, len(saved), _SPOT_BATCH):
-        contents, answers = zip(*saved[first : first + _SPOT_BATCH], strict=True)
-        images = from_levels(torch.stack([read_levels(content) for content in contents])).to(device)
-        if model.predict(images).tolist() != list(answers):
-            return False
-    return True

@@ -162,7 +162,7 @@ class TransferTable:
             for caveat in said[run.path]:
                 general = all(caveat in each for each in said.values())
                 notes.append(caveat if general else f"{run_label(run, self.runs)}: {caveat}")
-        return list(dict.fromkeys(notes))
+        return list(dict.fromkeys(notes + [note for run in self.runs for note in run.results["notes"]]))
 
     def csv_rows(self) -> Iterator[Sequence[object]]:
         """One row per cell, with fractions at full precision."""

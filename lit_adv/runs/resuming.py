@@ -5,6 +5,8 @@ import math
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from pydantic import JsonValue
+
 from lit_adv.core.errors import InputError, some
 from lit_adv.runs.schema import AttackFacts, Manifest, ModelFacts, Record
 
@@ -103,8 +105,20 @@ def file_digest(path: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def overwritten(model: ModelFacts) -> bool:
-    return any(file_digest(Path(path)) != digest for path, digest in model.files.items())
+def doubtful(old: Manifest, new: Manifest) -> list[str]:
+    """The earlier models and filters that the new command does not name, and whose scores cannot be carried over."""
+
+    def is_doubtful(model: ModelFacts) -> bool:
+        overwritten = any(file_digest(Path(path)) != digest for path, digest in model.files.items())
+        return overwritten or model.opaque or (model.fingerprint is None and model.weights == "module")
+
+    models = [name for name in old.targets if name not in new.models and is_doubtful(old.models[name])]
+    return models + [name for name in _unnamed_own_filters(old, new) if name not in old.filters]
+
+
+def _unnamed_own_filters(old: Manifest, new: Manifest) -> list[str]:
+    filters = dict.fromkeys(old.corruptions + old.defences)
+    return [name for name in filters if name in old.weights and name not in new.weights]
 
 
 def merged(old: Manifest, new: Manifest, stale: Collection[str]) -> Manifest:
@@ -114,20 +128,24 @@ def merged(old: Manifest, new: Manifest, stale: Collection[str]) -> Manifest:
         # The first response stays, so that small changes cannot add up unseen.
         keeps_response = name in old.models and name not in stale and old.models[name].response
         models[name] = facts.model_copy(update={"response": old.models[name].response}) if keeps_response else facts
-    filters = [name for name in (*old.corruptions, *old.defences) if name in old.weights and name not in new.weights]
+    carried = [*(name for name in old.models if name not in new.models), *_unnamed_own_filters(old, new)]
+
+    def listed(before: list[str], now: list[str]) -> list[str]:
+        return [name for name in dict.fromkeys(before + now) if name in now or name not in stale]
+
     return new.model_copy(
         update={
             "attack": new.attack.model_copy(update={"settings": _as_first_typed(old.attack, new.attack)}),
             "models": models,
             "weights": {name: each for name, each in old.weights.items() if name not in stale} | new.weights,
-            "corruptions": list(dict.fromkeys(old.corruptions + new.corruptions)),
-            "defences": list(dict.fromkeys(old.defences + new.defences)),
+            "corruptions": listed(old.corruptions, new.corruptions),
+            "defences": listed(old.defences, new.defences),
             "filters": old.filters | new.filters,
-            "carried_over": [name for name in models if name not in new.models] + list(dict.fromkeys(filters)),
+            "carried_over": [name for name in carried if name not in stale],
         }
     )
 
 
-def _as_first_typed(before: AttackFacts, now: AttackFacts) -> object:
+def _as_first_typed(before: AttackFacts, now: AttackFacts) -> dict[str, JsonValue]:
     paths = ["surrogate", *now.weights]
     return now.settings | {name: before.settings[name] for name in paths if name in before.settings}

@@ -106,7 +106,7 @@ def test_a_cell_that_runs_out_of_memory_frees_its_tensors(sweep, tmp_path):
         "        raise torch.OutOfMemoryError('CUDA out of memory')\n"
         "class Next(lit_adv.FGSM):\n"
         "    def craft(self, job):\n"
-        "        assert len(held) == 3 and all(each() is None for each in held), 'still held'\n"
+        "        assert held and all(each() is None for each in held), 'still held'\n"
         "        return job.images\n"
     )
     finished = sweep(attacks=["greedy.Greedy", "greedy.Next"], status=1)

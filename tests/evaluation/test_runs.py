@@ -6,12 +6,15 @@ import sys
 import pytest
 import torch
 from lightning.pytorch import Trainer
+from PIL import Image
+from torch.utils.data import DataLoader, TensorDataset
 
-from lit_adv import MIFGSM, Classifier, Evaluation, ImageNetSubset
+from lit_adv import MIFGSM, Board, Classifier, Evaluation, ImageNetSubset
 from lit_adv.attacks.base import Attack
 from lit_adv.models.loading import load_classifier
+from lit_adv.reporting.report import write_report
 from lit_adv.runs.folder import RunFolder
-from tests.support import REPOSITORY, Net, contents, load, outcome, results, samples, save, tiny_vae
+from tests.support import REPOSITORY, Net, contents, load, outcome, pictures, results, samples, save, tiny_vae
 
 
 @pytest.fixture
@@ -259,3 +262,32 @@ def test_a_file_name_that_is_no_unicode_resumes(cli, world, tmp_path, attacked):
 def test_a_report_reads_runs_without_torch():
     program = "import sys, lit_adv.reporting.transfer, lit_adv.runs.spreadsheet; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], cwd=REPOSITORY, check=True)
+
+
+@pytest.mark.parametrize("loaded", [False, True], ids=["dataset", "loader"])
+def test_grey_oblong_images_from_python_resume(tmp_path, attacked, loaded):
+    images = pictures(6)[:, :1, :16]
+    dataset = TensorDataset(images, Net(channels=1)(images).argmax(1))
+
+    def run(out, *targets):
+        evaluation = Evaluation(tmp_path / out, list(targets), defences=["jpeg:75"])
+        callbacks = [evaluation, Board(evaluation)]
+        trainer = Trainer(accelerator="cpu", callbacks=callbacks, logger=False, enable_progress_bar=False)
+        trainer.test(MIFGSM(Net(channels=1)), DataLoader(dataset, 4) if loaded else dataset, verbose=False)
+        return evaluation.results
+
+    run("run")
+    assert run("run", Net(0, channels=1).half()) == results(tmp_path / "run") and len(attacked) == 6
+    run("whole", Net(0, channels=1).half())
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
+    with Image.open(next((tmp_path / "run/images").iterdir())) as saved:
+        assert (saved.mode, saved.size) == ("L", (24, 16))
+    assert "6 images of 16×24 px" in write_report([tmp_path / "run"])[0].notes[0]
+
+
+def test_what_was_assumed_is_printed_first_and_kept(cli, world, tmp_path):
+    finished = cli(
+        world.command("run", "--model.surrogate", world.surrogate.partition(":mean")[0]), "--data.check_labels=false"
+    )
+    notes = results(tmp_path / "run")["notes"]
+    assert notes and all(note in finished.err and note in cli("report", "run").out for note in notes)

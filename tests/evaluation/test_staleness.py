@@ -3,7 +3,9 @@
 import json
 import shutil
 import sys
+from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -149,22 +151,21 @@ def test_an_edited_model_is_refused_as_surrogate_and_scored_again_as_target(cli,
 @pytest.fixture
 def service(tmp_path):
     """A function whose answers come from a file, which no digest of its code can see."""
-    path, counted = tmp_path / "served.pt", []
+    path = tmp_path / "served.pt"
 
     def ask(images):
-        counted.append(len(images))
         network = Net()
         network.load_state_dict(torch.load(path))
         return network(images).argmax(1).numpy()
 
-    ask.serve, ask.counted = lambda seed: torch.save(Net(seed).state_dict(), path), counted
+    ask.serve = lambda seed: torch.save(Net(seed).state_dict(), path)
     ask.serve(0)
     return ask
 
 
 @pytest.mark.parametrize("batches", [None, 1], ids=["finished", "unfinished"])
 def test_a_swapped_service_is_scored_again(run, service, batches):
-    with pytest.raises(RunError) if batches else torch.no_grad():
+    with pytest.raises(RunError) if batches else nullcontext():
         run(FGSM(Net()), batches=batches, targets=[service])
     service.serve(1)
     assert run(FGSM(Net()), targets=[service])["models"] == run(FGSM(Net()), "fresh", targets=[service])["models"]
@@ -184,6 +185,22 @@ def test_images_made_for_one_service_are_not_scored_as_anothers(run, service):
     service.serve(1)
     with pytest.raises(InputError, match="no longer gives the same answers"):
         run(RandomNoise(service))
+
+
+def test_a_random_service_is_told_from_another_by_more_than_its_own_noise(run, service):
+    def flaky(images):
+        return np.where(np.random.rand(len(images)) < 0.1, 9, service(images))
+
+    for _ in range(2):
+        run(RandomNoise(flaky))
+    service.serve(1)
+    with pytest.raises(InputError, match="no longer gives the same answers"):
+        run(RandomNoise(flaky))
+
+
+def test_a_service_that_a_rerun_does_not_name_is_dropped(run, service):
+    run(FGSM(Net()), targets=[service])
+    assert list(run(FGSM(Net()))["models"]) == ["Net"]
 
 
 def test_what_a_surrogate_reads_as_it_runs_counts(run, monkeypatch):
@@ -247,6 +264,9 @@ def test_an_old_folder_is_not_trusted_for_the_users_code(cli, run, world, tmp_pa
     as_release_0_1_wrote_it(tmp_path / "run")
     assert run(FGSM(world.surrogate), **scoring)["reused"] == 12
     assert "has changed since: Net, Scale." in capsys.readouterr().err
+    as_release_0_1_wrote_it(tmp_path / "run")
+    models = run(FGSM(world.surrogate))["models"]
+    assert list(models) == [world.surrogate, world.target] and list(models[world.target]["defences"]) == ["bits:3"]
 
 
 def test_an_image_that_the_old_release_left_unchanged_is_attacked(cli, tmp_path, attacked):
