@@ -103,13 +103,13 @@ class Evaluation(Callback):
         """Make every check that needs no run folder, and return the run's description."""
         if (root := as_data_module(data).root) and root.resolve() == self.folder.path.resolve():
             raise InputError("--out is the same folder as --data.root, where outputs would be taken for inputs.")
-        if any(not 0 <= step <= attack.planned_steps for step in self.snapshots):
-            raise InputError(f"--eval.snapshots must lie within the attack's {attack.planned_steps} steps.")
         if isinstance(attack, MarginAttack) and not attack.rounding:
             raise InputError("A run saves 8-bit images, so it needs rounding. Call the attack from Python for floats.")
         with memory_advice():
             self._bind(attack, data, device)
             attack.check_inputs(self.task.ids, self.task.probe)
+            if any(not 0 <= step <= attack.planned_steps for step in self.snapshots):
+                raise InputError(f"--eval.snapshots must lie within the attack's {attack.planned_steps} steps.")
             if self.feature_shifts and attack.members[0].offer(self.task.probe) < Offer.FEATURES:
                 raise InputError(f"--eval.feature_shifts needs inner layers, and {attack.members[0].name} has none.")
             return describe(attack, self.task, self.scorer, self.label, self.snapshots)
