@@ -9,6 +9,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -19,7 +20,7 @@ from lit_adv.models.loading.batches import in_batches
 from lit_adv.models.loading.names import parse_name
 from lit_adv.models.loading.options import escaped
 from lit_adv.models.traits import Offer
-from tests.support import NIPS, pictures
+from tests.support import NIPS, outcome, pictures, results
 
 SOURCE = """
 import pathlib
@@ -236,3 +237,28 @@ def test_any_batch_is_cut_and_filled_to_fit(count, least, slack):
 @given(st.text(min_size=1).filter(str.strip))
 def test_any_text_can_be_a_models_name(title):
     assert parse_name(f"resnet18:name={escaped(title)}:size=8x9").title == title
+
+
+def test_a_sweep_over_every_form_repeats_from_another_directory(cli, saved, monkeypatch, tmp_path):
+    folder, network = saved
+    np.savez(
+        tmp_path / "digits.npz", images=(255 * X[:, 0]).round().byte().numpy(), labels=network(X).argmax(1).numpy()
+    )
+    names = ["free.pt2", "fixed.onnx:name=Served", "net.ts", "net:build"]
+    sweep = {
+        "attacks": [{"attack": "MIFGSM", "steps": 2, "eps": 0.4}],
+        "surrogates": ["net.py:Net@net.pt"],
+        "data": {"root": str(tmp_path / "digits.npz")},
+        "eval": {"targets": names},
+    }
+    (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(sweep))
+    monkeypatch.chdir(folder)
+    cli("sweep", tmp_path / "sweep.yaml", "--out", tmp_path / "sweep")
+    monkeypatch.chdir(tmp_path)
+    (config,) = tmp_path.glob("sweep/**/config.yaml")
+    cli("test", "--config", config, "--out", "again")
+    assert outcome(tmp_path / "again") == outcome(config.parent)
+    models = results(config.parent)["models"]
+    assert list(models) == ["net.py:Net@net.pt", "free.pt2", "Served", "net.ts", "net:build"]
+    assert {(each["clean_accuracy"], each["white_box"]) for each in models.values()} == {(1, True)}
+    assert len({each["success_rate"] for each in models.values()} - {0}) == 1

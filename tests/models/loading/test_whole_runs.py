@@ -70,7 +70,7 @@ import urllib.request
 
 def build():
     def ask(images):
-        request = urllib.request.Request("http://127.0.0.1:PORT", json.dumps(images.tolist()).encode())
+        request = urllib.request.Request("http://127.0.0.1:PORT", images.numpy().tobytes())
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=TIMEOUT) as reply:
             return json.load(reply)
 
@@ -121,13 +121,13 @@ class Service(BaseHTTPRequestHandler):
     """Gives probabilities, until `server.is_down()` says that it has `server.fault`."""
 
     def do_POST(self):
-        images = torch.tensor(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        images = torch.frombuffer(bytearray(self.rfile.read(int(self.headers["Content-Length"]))), dtype=torch.float32)
         fault = self.server.fault if self.server.is_down() else None
         if fault == "slow":
             self.server.released.wait(60)
             return
         with torch.no_grad():
-            reply = json.dumps(self.server.network(2 * images - 1).softmax(1).tolist())
+            reply = json.dumps(self.server.network(2 * images.view(-1, 3, 32, 32) - 1).softmax(1).tolist())
         self.send_response(500 if fault == "failed" else 200)
         self.end_headers()
         self.wfile.write({"garbled": "<html>", "refused": '{"error": "quota"}'}.get(fault, reply).encode())
