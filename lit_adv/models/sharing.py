@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 T = TypeVar("T")
-_loaded: ContextVar[dict[Any, Any] | None] = ContextVar("loaded", default=None)
+_loaded: ContextVar[dict[tuple[object, str], object] | None] = ContextVar("loaded", default=None)
 
 
 @contextmanager
@@ -26,4 +26,4 @@ def shared(load: Callable[[str], T], name: str) -> T:
         return load(name)
     if (load, name) not in loaded:
         loaded[load, name] = load(name)
-    return loaded[load, name]
+    return cast(T, loaded[load, name])
