@@ -11,6 +11,7 @@ from jsonargparse import ArgumentParser, Namespace
 from lightning.pytorch import Trainer
 
 from lit_adv.attacks.base import Attack
+from lit_adv.attacks.task import bind
 from lit_adv.cli import grid
 from lit_adv.cli.arguments import (
     PARSER_OPTIONS,
@@ -120,11 +121,12 @@ class _Runner:
             evaluation = Evaluation(self.out / cell.name, **self.scoring)
             evaluation.label, evaluation.printed = cell.label, self._printed
             evaluation.fail_together, evaluation.makes_way = True, not self.config.out
+            if not self.data.size:
+                # One size for all surrogates, or their rows would not share a table.
+                self.data.size = cast(int, bind(attack, self.data, evaluation.targets, self.device).framing["size"])
             if not evaluation.is_finished(attack, self.data, self.device):
                 self._pending.append(_Job(cell, attack, evaluation))
             self.folders[cell.name] = evaluation.folder.path
-            # One size for all surrogates, or their rows would not share a table.
-            self.data.size = self.data.size or cast(int, evaluation.task.framing["size"])
 
     def run(self) -> dict[str, _Failure]:
         total, failures = len(self._pending), {}
