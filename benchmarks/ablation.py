@@ -2,7 +2,10 @@
 
 from dataclasses import replace
 
+from torch import Tensor
+
 from lit_adv import Classifier, FastTransfer
+from lit_adv.attacks.transfer.ours import Plan
 from lit_adv.engine.estimators import Mean
 from lit_adv.engine.loop import Phase
 from lit_adv.engine.spaces import Space
@@ -12,18 +15,18 @@ from lit_adv.engine.transforms import Chain, Transform
 class NoPush(FastTransfer):
     """The clean forward passes that this saves become more steps."""
 
-    def pushes(self, member: Classifier) -> bool:
-        return False
+    def pushed_layers(self, member: Classifier, images: Tensor) -> list[str]:
+        return []
 
 
 class NoViews(FastTransfer):
-    def view(self, noise: float) -> Transform:
+    def view(self, plan: Plan, noise: float) -> Transform:
         return Chain()
 
 
 class NoSmoothing(FastTransfer):
-    def phase(self, space: Space, reach: float, noise: float) -> Phase:
-        return replace(super().phase(space, reach, noise), estimator=Mean())
+    def phase(self, plan: Plan, space: Space, reach: float, noise: float) -> Phase:
+        return replace(super().phase(plan, space, reach, noise), estimator=Mean())
 
 
 class NoBlur(FastTransfer):

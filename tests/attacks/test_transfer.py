@@ -1,5 +1,7 @@
 """FastTransfer and SubtleTransfer: their formula, their work and their budgets."""
 
+from functools import partial
+
 import pytest
 import timm
 import torch
@@ -9,9 +11,12 @@ from kornia.filters import gaussian_blur2d
 from torch import nn
 from torch.nn import functional as F
 
-from lit_adv import Classifier, FastTransfer, InputError, SubtleTransfer
+from benchmarks.robust_models import cifar_cnn
+from lit_adv import FGSM, Classifier, FastTransfer, InputError, SubtleTransfer
+from lit_adv.attacks.transfer.ours import Plan
 from lit_adv.core.batch import Batch
 from lit_adv.metrics.quality import psnr, ssim
+from lit_adv.models.probing import gradient_steadiness
 from tests.support import Net, pictures, tiny_vae, view_draws
 
 X = pictures(3, dtype=torch.float64)
@@ -58,13 +63,20 @@ def shaped_gradient(stages, shown, clean):
     return gradient
 
 
+class FullStrength(FastTransfer):
+    """The plan that a ResNet gets at 224 px, on images of any size."""
+
+    def plan(self, images):
+        return Plan(strength=1, white_box_steps=0, views=4, steps=4)
+
+
 def test_fast_transfer_follows_its_formula():
     network = Staged().double().requires_grad_(False)
-    attack, x, velocity = FastTransfer(network, passes=6), X, 0
+    attack, x, velocity = FullStrength(network), X, 0
     for step in range(4):
 
         def view(images, step=step):
-            return attack.view(2 * EPS)(images, view_draws(X, step))
+            return attack.view(attack.plan(X), 2 * EPS)(images, view_draws(X, step))
 
         shown, pull_back = torch.func.vjp(view, x)
         (gradient,) = pull_back(shaped_gradient(network.stages, shown, view(X)))
@@ -74,11 +86,73 @@ def test_fast_transfer_follows_its_formula():
     assert torch.equal((attack(X, Y) * 255).round(), (x * 255).round())
 
 
-@pytest.mark.parametrize("passes", [2, 7, 20])
+@pytest.mark.parametrize("passes", [2, 3, 4, 7, 20])
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
 def test_the_work_stays_within_passes_and_uses_most_of_them(name, passes):
     work = FastTransfer(timm.create_model(name), passes=passes).attack(Batch.of(X[:1].float())).cost.work
     assert 0.8 * passes - 1 < work <= passes
+
+
+def small_cnn(seed):
+    """Its head knows every position, so a gradient from a shifted view is of no use to it."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        return cifar_cnn().double().eval()
+
+
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(st.integers(0, 99), st.integers(2, 20), st.integers(1, 4), st.booleans(), st.booleans())
+def test_a_small_image_that_fgsm_breaks_is_broken(seed, passes, levels, targeted, l2):
+    network, clean = small_cnn(seed), pictures(16, 32, seed, torch.float64)
+    labels, second = network(clean).topk(2).indices.T
+    budget = {"norm": "l2", "eps": levels / 5} if l2 else {"eps": levels / 255}
+
+    def broken(attack):
+        found = network(attack(clean, labels, second if targeted else None)).argmax(1)
+        return found == second if targeted else found != labels
+
+    ours = broken(FastTransfer(network, passes=passes, targeted=targeted, **budget))
+    assert (ours >= broken(FGSM(network, targeted=targeted, **budget))).all()
+
+
+@pytest.mark.parametrize("make", [partial(FastTransfer, eps=8 / 255), SubtleTransfer])
+def test_a_small_cnn_at_32_px_is_not_called_robust(make):
+    network, clean = small_cnn(0), pictures(16, 32, dtype=torch.float64)
+    assert (network(make(network, passes=20)(clean)).argmax(1) != network(clean).argmax(1)).all()
+
+
+def test_a_linear_model_at_full_size_gets_white_box_steps():
+    torch.manual_seed(0)
+    network, clean = nn.Sequential(nn.Flatten(), nn.Linear(3 * 224**2, 2)), pictures(2, 224)
+    assert gradient_steadiness(Classifier(network), clean) == pytest.approx(1, abs=1e-3)
+    assert (network(FastTransfer(network, eps=1 / 255, passes=6)(clean)).argmax(1) != network(clean).argmax(1)).all()
+
+
+def test_a_network_whose_gradient_turns_quickly_spends_every_pass_on_views():
+    class Wavy(nn.Module):
+        def forward(self, x):
+            return (50 * x).sin().mean((2, 3))
+
+    assert FastTransfer(Wavy(), passes=20).plan(pictures(1, 224)) == Plan(1, 0, 20, 20)
+    assert FastTransfer(Wavy(), passes=20).plan(pictures(1, 56)) == Plan(0.25, 4, 15, 15)
+
+
+def test_the_views_image_stays_where_it_fools_the_surrogate():
+    steps, attack = [], FastTransfer(small_cnn(0), eps=32 / 255, passes=10)
+    attack.watchers.append(steps.append)
+    clean = pictures(4, 32, dtype=torch.float64)
+    images, plan = attack(clean), attack.plan(clean)
+    assert len(steps) == plan.white_box_steps + plan.steps
+    assert (images - steps[-1].result()).abs().mean() < (images - steps[plan.white_box_steps - 1].result()).abs().mean()
+
+
+@pytest.mark.parametrize(("gain", "pushed"), [(1, ["3"]), (100, [])])
+def test_a_stage_that_outlier_channels_dominate_gets_no_push(gain, pushed):
+    torch.manual_seed(0)
+    stages = [nn.Conv2d(128 if index else 3, 128, 1 if index else 7) for index in range(5)]
+    stages[3].weight.data[0] *= gain
+    network = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    assert FastTransfer(network).layers(X.float()) == [pushed]
 
 
 @pytest.mark.parametrize(("name", "side"), [("test_resnet", 160), ("test_vit", 224)])
@@ -88,7 +162,7 @@ def test_views_shrink_only_for_a_network_that_accepts_it(name, side):
         set(),
     )
     network.register_forward_pre_hook(lambda _, args: seen.update([args[0].shape[-1]] * (len(args[0]) == 3)))
-    FastTransfer(Classifier(network, size=224), passes=2)(X.float(), Y)
+    FullStrength(Classifier(network, size=224))(X.float(), Y)
     assert seen == {side}
 
 
