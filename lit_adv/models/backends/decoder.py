@@ -9,8 +9,13 @@ from torch.autograd.function import BackwardCFunction, FunctionCtx
 from torch.nn import functional as F
 
 from lit_adv.models.backends.check import matches, trace
-from lit_adv.models.backends.cpu import use_fast_convolutions
+from lit_adv.models.backends.cpu import FastConv2d, use_fast_convolutions
+from lit_adv.models.backends.prepacked import Prepacked
+from lit_adv.models.backends.small_winograd import SmallWinograd
 from lit_adv.models.modules import replica
+
+# Below this, Winograd's sums cost more than its products save.
+_WINOGRAD_CHANNELS = 256
 
 
 def prepare_decoder(decoder: nn.Module, probe: Tensor, dtype: torch.dtype) -> nn.Module:
@@ -34,10 +39,18 @@ def rewritten_decoder(original: nn.Module, device: torch.device, dtype: torch.dt
             if isinstance(norm, nn.GroupNorm):
                 decoder.set_submodule(name, FrozenGroupNorm(norm))
         use_fast_convolutions(decoder.to(memory_format=torch.channels_last))  # type: ignore[call-overload]
+        for layer in decoder.modules():
+            if isinstance(layer, FastConv2d) and isinstance(layer.kernel, Prepacked) and _is_wide(layer):
+                layer.kernel = SmallWinograd(layer.weight, layer.bias)  # type: ignore[assignment]
     for name, layer in list(decoder.named_modules()):
         if type(layer) in (nn.Conv2d, FusedUpsample):
             decoder.set_submodule(name, Forgetful(layer))
     return decoder
+
+
+def _is_wide(layer: nn.Conv2d) -> bool:
+    usual = (layer.kernel_size, layer.stride, layer.padding) == ((3, 3), (1, 1), (1, 1))
+    return usual and min(layer.in_channels, layer.out_channels) >= _WINOGRAD_CHANNELS
 
 
 class Forgetful(nn.Module):
