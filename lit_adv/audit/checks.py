@@ -8,11 +8,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lit_adv.attacks.white_box.margin import rows_in_pass
-from lit_adv.audit.judge import VOTES, judge
-from lit_adv.audit.means import IN_WORDS, Attacker
+from lit_adv.audit.judge import VOTES
+from lit_adv.audit.means import Attacker, listed
 from lit_adv.audit.opened import find_opening, margin_gradient
 from lit_adv.audit.schema import Check, Means
 from lit_adv.audit.trial import Trial
+from lit_adv.core.per_image import broadcast
+from lit_adv.core.pixels import quantise
 from lit_adv.engine.job import Job
 from lit_adv.engine.spaces import Ball, LinfBall
 from lit_adv.models.traits import Offer
@@ -21,6 +23,7 @@ from lit_adv.models.traits import Offer
 _HUGE = 0.5
 _QUERIES, _QUERIES_IN_DOUBT = 200, 1000
 _SAME_DIRECTION = 0.99
+_HALVINGS, _REPEATS = 6, 4
 _SPENT_MORE = "Every image that held was also attacked by queries, and by any other means at hand."
 
 
@@ -53,7 +56,7 @@ class Examination:
         return self.sample.part(slice(count))
 
     def _randomness(self) -> Check:
-        self.plan.is_random = self.model.is_random(self.sample.images)
+        self.plan.is_random = self.model.is_random(self.sample.images) or self._answers_vary()
         if not self.plan.is_random:
             return Check(name="randomness", fired=False, found="The model gives an image the same answer every time.")
         return Check(
@@ -64,14 +67,27 @@ class Examination:
             f"A break must lose that majority under the same draws, and again under {VOTES} new ones.",
         )
 
+    def _answers_vary(self) -> bool:
+        """Chance hardly shows in a bare class, except near a boundary. So look for one between pairs of images."""
+        if self.model.traits(self.sample.images).plain.reading.kind != "classes":
+            return False
+        near = self._first(8).images
+        far, answers = near.roll(1, 0), self.model.outputs(near)
+        for _ in range(_HALVINGS):
+            middle = quantise((near + far) / 2)
+            same = broadcast(self.model.outputs(middle) == answers, middle)
+            near, far = torch.where(same, middle, near), torch.where(same, far, middle)
+        self.plan.work += len(near) * (1 + _HALVINGS + _REPEATS) / 2
+        return len({tuple(self.model.outputs(near).tolist()) for _ in range(_REPEATS)}) > 1
+
     def _outputs(self) -> Check:
         job, ball = self._first(16), self.balls[0]
         kind = self.model.traits(job.images).plain.reading.kind
         if kind == "classes":
             return Check(name="outputs", fired=True, found="The model gives only classes, and no scores.")
         noise = ball.eps * ball.steepest(job.draws.at("noise").within(1, *job.images.shape[1:]))
-        clean = judge(self.model, job, job.images)
-        noisy = judge(self.model, job, ball.round_inside((job.images + noise).clamp(0, 1), job.images))
+        clean = self.attacker.judge(job, job.images)
+        noisy = self.attacker.judge(job, ball.round_inside((job.images + noise).clamp(0, 1), job.images))
         self.plan.work += float((clean.passes + noisy.passes).sum()) / 2
         self.plan.has_scores = not ball.eps or bool((clean.nearness != noisy.nearness).float().mean() > 0.5)
         if not self.plan.has_scores:
@@ -114,7 +130,7 @@ class Examination:
         else:
             fault = "The model's own gradient may mislead: part of the model is not smooth."
         met = f" Found in it: {', '.join(opening.masks)}." if opening and opening.masks else ""
-        response = f"It was attacked by {' and by '.join(IN_WORDS[means] for means in plan.means)}."
+        response = f"It was attacked by {listed(plan.means)}."
         return Check(name="gradient", fired=True, found=fault + met, response=response)
 
     def _huge_eps(self) -> Check:

@@ -26,9 +26,9 @@ class Ruling:
     passes: Tensor
 
 
-def judge(model: Classifier, job: Job, images: Tensor) -> Ruling:
+def judge(model: Classifier, is_random: bool, job: Job, images: Tensor) -> Ruling:
     """A random model meets the same draws as on the clean image. If it errs, fresh draws must say so again."""
-    if not model.is_random(images):
+    if not is_random:
         return _ruling(job, model.outputs(images)[None])
     ruling = _vote(model, job, images, "first")
     if (doubted := ~ruling.right & (images != job.images).flatten(1).any(1)).any():

@@ -14,6 +14,7 @@ from lit_adv.attacks.query.square import Square
 from lit_adv.attacks.transfer.ours import FastTransfer
 from lit_adv.attacks.white_box.margin import rows_in_pass
 from lit_adv.attacks.white_box.worst_case import WorstCase
+from lit_adv.audit.judge import Ruling, judge
 from lit_adv.audit.opened import Opened
 from lit_adv.audit.schema import Means, Plan
 from lit_adv.core.batch import Batch
@@ -36,6 +37,10 @@ GRADIENTS: tuple[Means, ...] = ("gradient", "through", "bypass")
 QUERIES: tuple[Means, ...] = ("scores", "answers")
 # How many passes of a random model go into each try of a query attack.
 _DRAWS = 8
+
+
+def listed(means: Sequence[Means]) -> str:
+    return ", then by ".join(IN_WORDS[each] for each in means)
 
 
 class _Climb(WorstCase):
@@ -75,6 +80,9 @@ class Attacker:
             return self.model
         assert self.plan.opening
         return Opened(self.model, self.plan.opening, bypass=means == "bypass").classifier()
+
+    def judge(self, job: Job, images: Tensor) -> Ruling:
+        return judge(self.model, self.plan.is_random, job, images)
 
     def _new_attack(self, means: Means, eps: float, norm: Literal["linf", "l2"], tries: int) -> Attack:
         if means == "transfer":

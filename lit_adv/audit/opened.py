@@ -58,9 +58,10 @@ class Opened:
             return None if not backward else saved.detach().clone() if saved.requires_grad else saved
 
         plain, mode = self.model.traits(images).plain, Through(enter)
-        with saved_tensors_hooks(keep, lambda saved: saved):
+        with saved_tensors_hooks(keep, lambda saved: saved), torch.jit.optimized_execution(False):
             inputs = self.model.inputs(images, fresh_draws(self.model, images)).clone()
             outputs = plain.run(inputs, inside=mode)[0]
+        mode.pass_scripted(outputs)
         return mode, outputs if outputs.ndim == 1 else outputs.argmax(1)
 
     def classifier(self) -> Classifier:

@@ -77,9 +77,8 @@ def _points(summary: Summary) -> list[Point]:
         x = 100 * eps / (summary.budgets[-1].eps or 1)
         has_room = not eps or min(labelled - x, x) >= _LABEL_ROOM
         label, labelled = (eps_text(eps) if eps else "clean", x) if has_room else ("", labelled)
-        points.append(
-            Point(*(round(each, 2) for each in (x, *(100 - 100 * y for y in (accuracy, high, low)))), accuracy, label)
-        )
+        y, top, bottom = (round(100 - 100 * share, 2) for share in (accuracy, high, low))
+        points.append(Point(round(x, 2), y, top, bottom, accuracy, label))
     return points[::-1]
 
 
@@ -96,7 +95,7 @@ def _first_to_break(findings: Sequence[Finding]) -> list[int]:
 def _example(task: Task, row: int, folder: RunFolder, record: Record, finding: Finding) -> Example:
     clean = task.batch([row]).images[0]
     attacked = from_levels(read_levels(folder.read_png("images", record) or b""))
-    change = 0.5 + (attacked - clean) / (2 * (attacked - clean).abs().max())
+    change = 0.5 + (attacked - clean) / (4 * (attacked - clean).abs().max())
     return Example(record.id, finding, _address(clean), _address(change), _address(attacked), max(clean.shape) < 100)
 
 

@@ -11,7 +11,7 @@ from lit_adv.attacks.base import Attack
 from lit_adv.audit.attack import Audit
 from lit_adv.audit.checks import sample_size
 from lit_adv.audit.command import repeating_command
-from lit_adv.audit.means import Attacker
+from lit_adv.audit.means import Attacker, listed
 from lit_adv.audit.page import render_page
 from lit_adv.audit.schema import Finding, Plan, Summary
 from lit_adv.audit.summary import summarise
@@ -71,13 +71,15 @@ class AuditRun(Evaluation):
         sample, earlier = self._sample(), self._stored_plan() if self._reused else None
         if earlier and earlier.sample == sample.ids and not earlier.missing and (kept := self._following(earlier)):
             return kept
-        print(f"Checking {self.audit.members[0].name} on {len(sample)} images.", file=sys.stderr)
+        print(f"Running the checks on {len(sample)} images.", file=sys.stderr)
         attacker = self.audit.examine(sample, device)
         if self._reused and (earlier is None or attacker.plan.adds_to(earlier)):
             print("The checks call for more than the finished images got, so all are attacked again.", file=sys.stderr)
             self.folder.withdraw_results()
             self.folder.replace_entries({})
             self._reused = 0
+        if attacker.plan.means != ["gradient"]:
+            print(f"Attacking by {listed(attacker.plan.means)}.", file=sys.stderr)
         self.folder.write_json(PLAN, attacker.plan.model_dump())
         return attacker
 

@@ -7,13 +7,14 @@ from statistics import fmean
 from lit_adv.attacks.task import Task
 from lit_adv.audit.attack import Audit
 from lit_adv.audit.command import eps_text
-from lit_adv.audit.means import GRADIENTS, IN_WORDS
+from lit_adv.audit.means import GRADIENTS, listed
 from lit_adv.audit.schema import Budget, ClassResult, Finding, Plan, Summary
 from lit_adv.core.batch import UNKNOWN
 from lit_adv.engine.spaces import whole_levels
 from lit_adv.metrics.rates import wilson_interval
 from lit_adv.reporting.table import Table, percent
 
+NORMS = {"linf": "L∞", "l2": "L2"}
 UPPER_BOUND = "Each robust accuracy is an upper bound: a stronger attack may break more images, and never fewer."
 
 
@@ -23,11 +24,10 @@ def summarise(
     count, right = len(findings), sum(each.right for each in findings)
     budgets = [_budget(level, eps, findings, plan) for level, eps in enumerate(audit.eps)]
     failed = next((each for each in budgets if each.robust_accuracy < (min_accuracy or 0)), None)
-    name, shown = audit.members[0].name, failed or budgets[-1]
-    change = "no pixel may change by more than" if audit.norm == "linf" else "an image may change by an L2 distance of"
+    shown = failed or min(budgets, key=lambda each: each.robust_images)
     verdict = (
-        f"{name} is right on {right / count:.1%} of {count:,} images, and on at most {shown.robust_accuracy:.1%} "
-        f"under attack, where {change} {eps_text(shown.eps)}"
+        f"The model is right on {right / count:.1%} of {count:,} clean images, and under attack at eps "
+        f"{eps_text(shown.eps)} on {f'at most {shown.robust_accuracy:.1%}' if shown.robust_images else 'none'}"
     )
     if min_accuracy is not None:
         verdict += f", which {'is below' if failed else 'meets'} the required {100 * min_accuracy:g}%"
@@ -40,7 +40,7 @@ def summarise(
         verdict=f"{verdict}.",
         min_accuracy=min_accuracy,
         passed=None if min_accuracy is None else not failed,
-        model=name,
+        model=audit.members[0].name,
         norm=audit.norm,
         means=plan.means,
         queries=queries,
@@ -95,9 +95,8 @@ def _classes(budgets: Sequence[float], findings: Sequence[Finding], task: Task) 
 def _caveats(audit: Audit, plan: Plan, task: Task, queries: int | None) -> list[str]:
     caveats = [UPPER_BOUND]
     if not set(plan.means) & set(GRADIENTS):
-        means = " and by ".join(IN_WORDS[each] for each in plan.means)
         caveats.append(
-            f"No gradient could be had, so the model was attacked only by {means}. "
+            f"No gradient could be had, so the model was attacked only by {listed(plan.means)}. "
             "Such a bound is loose: someone who has the weights will break more."
         )
     if queries is not None:
@@ -116,5 +115,6 @@ def summary_table(summary: Summary) -> Table:
     for each in summary.budgets:
         rows.append([eps_text(each.eps), percent(each.robust_accuracy, each.interval), f"{each.work_per_image:,.0f}"])
     fired = [f"Check fired: {each.found} {each.response}" for each in summary.checks if each.fired]
-    notes = [*(fired or ["No check fired."]), *summary.caveats]
+    model = f"The model is {summary.model}, and the norm is {NORMS[summary.norm]}."
+    notes = [model, *(fired or ["No check fired."]), *summary.caveats]
     return Table(summary.verdict, ["eps", "accuracy % (95% interval)", "work per image"], rows, notes)

@@ -8,8 +8,10 @@ from torch.overrides import TorchFunctionMode
 
 from lit_adv.core.per_image import broadcast, safe_divisor
 from lit_adv.core.pixels import straight_through
+from lit_adv.models.graph import graph_depths
 
 _STAIRCASES = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "heaviside", "floor_divide", "floordiv"}
+_STAIRCASE_NODES = tuple(f"{name.capitalize()}Backward" for name in _STAIRCASES)
 _DIVISIONS = {"div", "divide", "floor_divide", "floordiv"}
 _EXPORTS = {"numpy", "array", "tolist", "dlpack"}
 _LAYERS = {"conv2d", "convolution", "linear", "matmul", "mm"}
@@ -64,6 +66,13 @@ class Through(TorchFunctionMode):
             elif has_weights and isinstance(result, Tensor) and self._is_weight(args[0]):
                 self._weights[id(result)] = result  # as pruning and weight_norm compute theirs
         return result
+
+    def pass_scripted(self, outputs: Tensor) -> None:
+        """TorchScript calls no mode, but its rounding shows in the graph afterwards."""
+        for node in graph_depths([outputs]) if outputs.grad_fn else ():
+            if node.name().startswith(_STAIRCASE_NODES):
+                self.masks.add("rounding")
+                node.register_hook(lambda _, gradients: gradients)
 
     def _is_weight(self, value: object) -> bool:
         return isinstance(value, nn.Parameter) or id(value) in self._weights

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_adv.attacks.query.decisions import distances
-from lit_adv.audit.judge import Ruling, judge
+from lit_adv.audit.judge import Ruling
 from lit_adv.audit.means import QUERIES, Attacker
 from lit_adv.audit.schema import Finding, Means, Spent
 from lit_adv.engine.job import Job
@@ -19,7 +19,7 @@ class Trial:
     def __init__(self, attacker: Attacker, job: Job, balls: Sequence[Ball]) -> None:
         """`balls` come in rising order."""
         self.attacker, self.job, self.balls = attacker, job, balls
-        clean = judge(attacker.model, job, job.images)
+        clean = attacker.judge(job, job.images)
         #: Each image's confirmed break, or else the attempt that came nearest.
         self.images = job.images.clone()
         self.holding, self.nearness = clean.right.clone(), clean.nearness.clone()
@@ -59,7 +59,7 @@ class Trial:
         part = self.job.part(rows)
         attempt = self.attacker.attempt(means, part, ball, queries, self.images[rows])
         images = ball.round_inside(attempt.images, part.images)
-        ruling = judge(self.attacker.model, part, images)
+        ruling = self.attacker.judge(part, images)
         # An unchanged image cannot be broken, whatever a random model says of it this time.
         ruling.right |= (images == part.images).flatten(1).all(1)
         self._enter(level, means, rows, images, ruling)

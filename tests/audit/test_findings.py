@@ -119,6 +119,12 @@ def test_flips_by_chance_are_no_breaks():
     assert all(0.5 < each.clean.confidence < 0.9 for each in findings)
 
 
+def test_faint_noise_behind_bare_classes_is_noticed():
+    generator = torch.Generator().manual_seed(0)
+    faint = sealed(lambda x: NET(x + 0.02 * torch.randn(x.shape, generator=generator)).argmax(1))
+    assert audited(faint, images=IMAGES[:8], labels=LABELS[:8], queries=1)[0].is_random
+
+
 def test_a_defence_is_attacked_through():
     _, findings, images = audited(NET, defence="bits:4")
     defended = NET((images * 15).round() / 15).argmax(1)

@@ -75,14 +75,18 @@ def test_inference_mode_and_overwritten_activations_keep_their_gradient():
     assert torch.allclose(gradient(opened(in_inference_mode)), expected, atol=1e-5)
 
 
-def test_an_exported_program_is_opened():
-    class Rounding(nn.Sequential):
-        def forward(self, x):
-            return super().forward((x * 255).round() / 255)
+class Rounding(nn.Module):
+    def forward(self, x):
+        return (x * 255).round() / 255
 
-    batch = ({0: torch.export.Dim.DYNAMIC},)
-    program = torch.export.export(Rounding(NET), (IMAGES,), dynamic_shapes=batch).module()
-    assert F.cosine_similarity(gradient(opened(program)), gradient(NET)).min() > 0.99
+
+def test_exported_and_scripted_programs_are_opened():
+    model, batch = nn.Sequential(Rounding(), NET), ({0: torch.export.Dim.DYNAMIC},)
+    for program in (
+        torch.export.export(model, (IMAGES,), dynamic_shapes=batch).module(),
+        torch.jit.trace(model, IMAGES),
+    ):
+        assert F.cosine_similarity(gradient(opened(program)), gradient(NET)).min() > 0.99
 
 
 def test_a_lying_gradient_is_noticed_and_bypassed():
