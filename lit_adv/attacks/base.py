@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar, TypedDict
 
 import torch
+from pydantic import JsonValue
 from torch import Tensor, nn
 
 from lit_adv.attacks.configured import Configured
@@ -37,6 +38,11 @@ from lit_adv.models.traits import Offer
 
 # Stands in for the number of classes of a model that gives only its answer.
 _UNCOUNTED = 2**31
+
+
+class AttackConfig(TypedDict):
+    class_path: str
+    init_args: dict[str, JsonValue]
 
 
 class Attack(Configured):
@@ -97,6 +103,10 @@ class Attack(Configured):
         if group := patient_group():
             torch.distributed.barrier(group)  # the metrics' sums would wait for only 30 minutes
         super().on_test_epoch_end()
+
+    def teardown(self, stage: str) -> None:
+        self.replays.kept.clear()  # their memory, for a sweep's next cell
+        super().teardown(stage)
 
     def craft(self, job: Job) -> Tensor:
         """Return the adversarial images. They are rounded to 8 bits afterwards, inside the budget."""
@@ -218,13 +228,13 @@ class Attack(Configured):
             part, room, before = job.part(rows), rows.stop - rows.start, dataclasses.replace(cost)
             if room < min(size, self._fitting.get(key, size)):
                 self._fitting[key] = room
-                self.replays.kept.clear()
             # A CPU takes copies one by one, which is faster there.
             part.rows_in_pass = 1 if job.images.is_cpu else room
             try:
                 return part, self._crafted(part)
             except BaseException:
                 vars(cost).update(vars(before))
+                self.replays.kept.clear()
                 raise
 
         # On a CPU, a size beyond the batch would only be halved in vain.
@@ -279,12 +289,12 @@ class Attack(Configured):
             raise InputError(f"layer lists {len(each)} names for {len(self.members)} surrogates. Give one for each.")
         return [resolve_layers(*pair, images, self.known_layers) for pair in zip(self.members, each, strict=True)]
 
-    def config(self) -> dict[str, Any]:
+    def config(self) -> AttackConfig:
         """The class and its settings, as `--config` reads them."""
         fields = {name: plain(getattr(self, name)) for name in self._fields}
         return {"class_path": class_path(type(self)), "init_args": fields | init_args(self)}
 
-    def changed_settings(self) -> dict[str, Any]:
+    def changed_settings(self) -> dict[str, JsonValue]:
         """The settings that are not at their defaults."""
         defaults = {field.name: field.default for field in dataclasses.fields(self)}
         return {

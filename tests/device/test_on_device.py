@@ -119,10 +119,11 @@ def test_levels_are_the_cpus():
     assert torch.equal(found, from_levels(to_levels(found)))
 
 
-def test_a_padded_average_pool_keeps_its_gradient_and_the_fast_layout():
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_padded_average_pool_keeps_its_gradient_and_the_fast_layout(layout):
     torch.manual_seed(0)
     layers = nn.Conv2d(3, 8, 3), nn.AvgPool2d(3, 1, 1), nn.Conv2d(8, 8, 3), nn.Tanh(), nn.Flatten(), nn.Linear(1152, 5)
-    attack, layouts = lit_adv.FGSM(nn.Sequential(*layers)), []
+    attack, layouts = lit_adv.FGSM(nn.Sequential(*layers).to(memory_format=layout)), []
     attack.watchers.append(lambda step: layouts.append(step.job.surrogate.backends[0].layout))
     assert_alike(attack(IMAGES.to(DEVICE)), attack(IMAGES))
     assert layouts[0] == torch.channels_last
@@ -165,7 +166,7 @@ def test_a_run_is_scored_as_on_the_cpu_in_a_batch_that_fills_the_card(world, tmp
         trainer = Trainer(callbacks=callbacks, logger=False, enable_progress_bar=False, **place)
         attack = lit_adv.MIFGSM(world.surrogate, steps=5, precision="fp32")
         trainer.test(attack, datamodule=lit_adv.ImageNetSubset(world.root), verbose=False)
-    assert trainer.test_dataloaders.batch_size > 16 and attack.replays.replayed_steps
+    assert trainer.test_dataloaders.batch_size > 16 and attack.replays.replayed_steps and not attack.replays.kept
     found, expected = results(tmp_path / "device"), results(tmp_path / "cpu")
     assert found["quality"]["ssim"] == pytest.approx(expected["quality"]["ssim"], abs=0.01)
     for model, scores in expected["models"].items():

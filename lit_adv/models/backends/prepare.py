@@ -23,6 +23,9 @@ def prepare(
 
     `probe` holds two inputs, because a view that merges the batch with the channels fails only from two on.
     """
+    if original.device.type != "cpu":
+        # For the original too, whose weights its owner may keep channels-last.
+        original = replace(original, modes=original.modes + cuda.pool_modes(original.device))
     if not isinstance(original.network, nn.Module):
         return original
     expected = trace(partial(original.run, layers=taps), probe[1:], backward=True)
@@ -57,7 +60,7 @@ def _copy(
         if isinstance(layer, nn.Conv2d):
             layer.to(memory_format=layout)  # type: ignore[call-overload]
     if original.device.type != "cpu":
-        return replace(backend, modes=cuda.pool_modes(original.device))
+        return backend
     cpu.use_fast_convolutions(network)
     attention = (MatrixAttention,) if anatomy.has_attention and dtype == torch.bfloat16 else ()
     return replace(backend, modes=attention + _linears(anatomy.has_token_linears and dtype == torch.float32))
