@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
@@ -117,7 +117,7 @@ class Race:
     batch: int
     ours: lit_adv.Attack
     #: Each makes an attack of so many steps.
-    peers: list[Callable[[int], Attack]]
+    peers: Sequence[Callable[[int], Attack]]
     peer_steps: int
 
 
@@ -137,7 +137,7 @@ def races(sizes: Sizes, device: torch.device) -> Iterator[Race]:
         libraries, peer = (singular, plural), shipped[model.name]
         yield Race(model, batch, lit_adv.MIFGSM(model), [partial(each, "MIFGSM", peer) for each in libraries], 5)
         diverse = [partial(each, "DIFGSM", peer, resize_rate=0.9, diversity_prob=0.5, decay=1.0) for each in libraries]
-        yield Race(model, batch, lit_adv.DIMIFGSM(model), list(diverse), 5)
+        yield Race(model, batch, lit_adv.DIMIFGSM(model), diverse, 5)
         shuffled = partial(singular, "BSR", peer, num_scale=sizes.copies)
         yield Race(model, batch, lit_adv.BSR(model, steps=5, copies=sizes.copies), [shuffled], 1)
 

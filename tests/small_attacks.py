@@ -9,7 +9,7 @@ from tests.support import Net, tiny_vae
 CRAFTING = [name for name in ATTACKS if name != "Precomputed"]
 #: They drop finished images between short phases, or take no steps to speak of.
 NOT_REPLAYED = {"FGSM", "RandomNoise", "WorstCase", "APGD", "Square"}
-_SMALL = {"steps": 6, "copies": 3, "scales": 2, "partners": 2, "noises": 2, "chains": 2, "passes": 8, "queries": 6}
+_SMALL = {"steps": 6, "copies": 3, "scales": 2, "partners": 2, "noises": 2, "chains": 2, "passes": 12, "queries": 6}
 _vae = cache(tiny_vae)
 
 

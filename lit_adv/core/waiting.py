@@ -1,6 +1,7 @@
 """Ranks wait for each other on the host, for as long as the slowest takes."""
 
 from datetime import timedelta
+from typing import cast
 from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
@@ -16,5 +17,5 @@ def patient_group() -> "dist.ProcessGroup | None":
     if not (dist.is_available() and dist.is_initialized()):
         return None
     if dist.group.WORLD not in _GROUPS:
-        _GROUPS[dist.group.WORLD] = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        _GROUPS[dist.group.WORLD] = cast("dist.ProcessGroup", dist.new_group(backend="gloo", timeout=_PATIENCE))
     return _GROUPS[dist.group.WORLD]

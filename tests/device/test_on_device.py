@@ -1,5 +1,6 @@
 """These run on CUDA, or on the stand-in device under `pytest -p tests.simulated_device`."""
 
+import json
 import sys
 from collections import Counter
 from contextlib import nullcontext
@@ -11,10 +12,12 @@ from lightning.pytorch import Trainer
 from torch import nn
 
 import lit_adv
+from lit_adv.audit import Audit, AuditRun
 from lit_adv.core.batch import Batch
 from lit_adv.core.pixels import from_levels, to_levels
 from lit_adv.engine.estimators import Mean
 from lit_adv.engine.transforms import Transform
+from lit_adv.models.loading import load_classifier
 from tests.small_attacks import CRAFTING, NOT_REPLAYED, small
 from tests.support import Net, pictures, results
 
@@ -34,6 +37,12 @@ def device():
 def assert_alike(found, expected):
     """A GPU rounds the draws' sines and the like differently, which flips a few signs."""
     assert (to_levels(found.cpu()) != to_levels(expected)).double().mean() <= (0 if STAND_IN else 0.02)
+
+
+def places():
+    """A Trainer's arguments for the CPU, and then for the device."""
+    yield "cpu", {"accelerator": "cpu"}
+    yield "device", {"strategy": STAND_IN.strategy()} if STAND_IN else {"accelerator": "cuda", "devices": 1}
 
 
 def last_step(attack, images):
@@ -78,7 +87,7 @@ def test_a_step_in_16_bits_is_replayed(precision):
         ("MIFGSM", {"steps": 2}, 300),
         ("TRAP", {"steps": 3, "baseline_steps": 1}, 330),
         ("BSR", {"steps": 2}, 600),
-        ("FastTransfer", {"passes": 3}, 500),
+        ("FastTransfer", {"passes": 7}, 500),
     ],
 )
 def test_a_step_on_resnet_50_launches_few_kernels_and_never_waits(resnet, name, settings, limit):
@@ -158,8 +167,7 @@ def test_copies_that_do_not_fit_go_in_smaller_groups():
 
 
 def test_a_run_is_scored_as_on_the_cpu_in_a_batch_that_fills_the_card(world, tmp_path):
-    on_device = {"strategy": STAND_IN.strategy()} if STAND_IN else {"accelerator": "cuda", "devices": 1}
-    for name, place in (("cpu", {"accelerator": "cpu"}), ("device", on_device)):
+    for name, place in places():
         filters = {"corruptions": ["noise:0.1", "jpeg:50"], "defences": ["bits:3"]}
         evaluation = lit_adv.Evaluation(tmp_path / name, [world.target], snapshots=[4], feature_shifts=True, **filters)
         callbacks = [evaluation, lit_adv.Board(evaluation)]
@@ -172,3 +180,19 @@ def test_a_run_is_scored_as_on_the_cpu_in_a_batch_that_fills_the_card(world, tmp
     for model, scores in expected["models"].items():
         assert found["models"][model]["clean_accuracy"] == scores["clean_accuracy"]
         assert found["models"][model]["accuracy"] == pytest.approx(scores["accuracy"], abs=0.1)
+
+
+@pytest.mark.parametrize("kind", ["gradients", "classes"])
+def test_an_audit_finds_what_it_finds_on_the_cpu(world, tmp_path, kind):
+    def answers(images):
+        return model.predict(images.detach())
+
+    model, found = load_classifier(world.surrogate), {}
+    audited = model if kind == "gradients" else lit_adv.Classifier(answers, size=32)
+    for name, place in places():
+        trainer = Trainer(callbacks=[AuditRun(tmp_path / name)], logger=False, enable_progress_bar=False, **place)
+        audit = Audit(audited, eps=64 / 255, queries=6, transfer_from=[])
+        trainer.test(audit, datamodule=lit_adv.ImageNetSubset(world.root, limit=4), verbose=False)
+        summary = json.loads((tmp_path / name / "audit.json").read_text())
+        found[name] = summary["clean_accuracy"], summary["budgets"][0]["robust_accuracy"]
+    assert found["device"] == found["cpu"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -111,7 +112,7 @@ class _GroupNorm(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: BackwardCFunction, gradient: Tensor) -> tuple[Tensor, None]:
-        features, weight, mean, inverse_std = ctx.saved_tensors
+        features, weight, mean, inverse_std = cast(tuple[Tensor, ...], ctx.saved_tensors)
         groups = mean.shape[1]
 
         def group_mean(values: Tensor) -> Tensor:
