@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from lit_adv.attacks.white_box.margin import MarginAttack, Standings, margin, rows_in_pass
+from lit_adv.attacks.white_box.margin import MarginAttack, Standings, margin, passes
 from lit_adv.core.draws import Draws
 from lit_adv.core.errors import RunError
 from lit_adv.core.per_image import safe_divisor, unit_l2
@@ -107,7 +107,7 @@ class Square(MarginAttack):
         standings, search = Standings(job, self.draws_for(job)), Tracker(job.images)
         while job.steps_done < self.queries and self.eps and standings.open.any():
             count = min(job.steps_done // 8 + 1, _LONGEST_PHASE, self.queries - job.steps_done)
-            for rows in standings.open.nonzero()[:, 0].split(rows_in_pass(job.images)):
+            for rows in passes(standings.open_rows, job):
                 tracker = Tracker(search.best[rows], search.loss[rows])
                 self._search(job.part(rows), tracker, count, standings.draws)
                 if not tracker.loss.isfinite().all():

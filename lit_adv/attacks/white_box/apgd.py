@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from lit_adv.attacks.white_box.margin import MarginAttack, Standings, margin, rows_in_pass
+from lit_adv.attacks.white_box.margin import MarginAttack, Standings, margin, passes
 from lit_adv.core.draws import Draws
 from lit_adv.core.errors import InputError
 from lit_adv.core.per_image import broadcast, safe_divisor
@@ -117,7 +117,7 @@ class APGD(MarginAttack):
     def craft(self, job: Job) -> Tensor:
         standings = Standings(job, self.draws_for(job))
         job.stalled = torch.zeros_like(standings.open)
-        for rows in standings.open.nonzero()[:, 0].split(rows_in_pass(job.images)) if standings.open.any() else ():
+        for rows in passes(standings.open_rows, job):
             part = job.part(rows)
             tracker, update = Tracker(part.images), Halving(2 * self.eps, self.steps)
             objective, estimator = _Loss(self.loss, tracker, standings.draws), Mean(standings.draws)

@@ -1,5 +1,6 @@
 """What the attacks that look for a misclassified image share: the margin, and who has been broken so far."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -11,6 +12,8 @@ from lit_adv.core.errors import RunError
 from lit_adv.core.settings import setting
 from lit_adv.engine.job import Job
 from lit_adv.engine.spaces import Ball, L2Ball, LinfBall
+from lit_adv.models.backends.cuda import images_in_gpu_pass
+from lit_adv.models.classifier import Classifier
 from lit_adv.models.surrogate import Surrogate
 from lit_adv.models.traits import Offer
 
@@ -19,8 +22,9 @@ _CLEAR = 1e-5
 # A random model counts as broken once its mean margin is so many standard deviations past zero.
 _DEVIATIONS = 2.5
 _PIXELS_IN_CPU_PASS = 8 * 224**2
-_PIXELS_IN_GPU_PASS = 64 * 224**2
-_IMAGES_IN_CPU_PASS = 256
+_IMAGES_IN_CPU_PASS = 128
+# A job holds more images than a pass, so that the few that last can still fill one.
+_PASSES_AT_ONCE = 8
 
 
 def margin(logits: Tensor, job: Job) -> Tensor:
@@ -29,12 +33,21 @@ def margin(logits: Tensor, job: Job) -> Tensor:
     return job.loss_sign * (logits.scatter(1, own, -torch.inf).amax(1) - logits.gather(1, own)[:, 0])
 
 
-def rows_in_pass(images: Tensor) -> int:
+def rows_in_pass(images: Tensor, models: Sequence[Classifier] = ()) -> int:
     """Small images go by the hundred, or Python would take longer than the network."""
-    pixels = images[0, 0].numel()
+    pixels = max(map(math.prod, [images.shape[2:], *(model.traits(images).input_shape[1:] for model in models)]))
     if images.is_cpu:
         return min(max(1, _PIXELS_IN_CPU_PASS // pixels), _IMAGES_IN_CPU_PASS)
-    return max(1, _PIXELS_IN_GPU_PASS // pixels)
+    # Softened ReLUs keep their inputs as well as their outputs.
+    return images_in_gpu_pass(images.device, pixels, images.dtype, 2 * max(1, len(models)))
+
+
+def passes(rows: Tensor, job: Job) -> Sequence[Tensor]:
+    """`rows` in pieces that each fit one pass. On a GPU they shrink with the job, once memory has run out."""
+    size = rows_in_pass(job.images, job.surrogate.members)
+    if not job.images.is_cpu:
+        size = min(size, max(1, job.rows_in_pass // _PASSES_AT_ONCE))
+    return rows.split(size) if len(rows) else ()
 
 
 class MarginAttack(PixelAttack):
@@ -45,12 +58,10 @@ class MarginAttack(PixelAttack):
 
     @property
     def default_batch_size(self) -> int:
-        sides = [size if isinstance(size := member.size or 0, int) else max(size) for member in self.members]
-        return 32 if max(sides) > 64 else 256
+        return self.images_at_once(self.task.probe) if self.task else super().default_batch_size
 
     def images_at_once(self, images: Tensor) -> int:
-        # More than a pass holds, so that the few images that last can still fill one.
-        return 16 * rows_in_pass(images)
+        return _PASSES_AT_ONCE * rows_in_pass(images, self.members)
 
     def budget(self, random_start: bool = False) -> Ball:
         return (L2Ball if self.norm == "l2" else LinfBall)(self.eps, random_start, self.rounding)
@@ -90,9 +101,12 @@ class Standings:
         return self.margin <= self.goal
 
     @property
-    def share_left(self) -> Tensor:
-        """How much of the way from the clean image to a break is still to go."""
-        return (self.goal - self.margin) / (self.goal - self.clean_margin).clamp(min=1e-30)
+    def open_rows(self) -> Tensor:
+        return self.open.nonzero()[:, 0]
+
+    def share_left(self, margins: Tensor) -> Tensor:
+        """How much of the way from each clean image to a break is still to go at these margins."""
+        return (self.goal - margins) / (self.goal - self.clean_margin).clamp(min=1e-30)
 
     def enter(self, rows: Tensor, images: Tensor, margins: Tensor) -> None:
         """Take tries for distinct `rows`. A break is scored again, and so is all that 16 bits or chance have scored."""
@@ -108,7 +122,7 @@ class Standings:
     def _score(self, images: Tensor, job: Job) -> tuple[Tensor, Tensor, Tensor]:
         """The mean logits, the mean margin, and the margin from which a break is beyond doubt."""
         chunks = []
-        for chunk in images.split(rows_in_pass(images)):
+        for chunk in passes(images, job):
             self._judge.restart()
             chunks.append(torch.stack([self._judge.logits(chunk) for _ in range(self.draws)]))
         logits = torch.cat(chunks, 1)

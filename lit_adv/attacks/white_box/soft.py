@@ -1,6 +1,9 @@
 """A backward rule that sees past a ReLU's corner. The forward pass is the model's own."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -8,15 +11,35 @@ from torch.autograd.function import FunctionCtx
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from lit_adv.core.draws import Draws
+
+#: Each spelling of a ReLU, and whether it works in place.
 _RELUS = {F.relu: False, torch.relu: False, Tensor.relu: False, torch.relu_: True, Tensor.relu_: True}
+_SAMPLED_UNITS = 128
+_LARGE_PRIME = 2_147_483_647
+_SHAKE = 3.0
+
+
+@dataclass
+class Softening:
+    """How one pass treats its ReLUs."""
+
+    #: The gates' width for units that the loss wants lower, and for those it wants higher, in units of a layer's move.
+    widths: Tensor
+    #: If given, one stream for all images, which shifts the gates of the units that the loss wants higher.
+    shake: Draws | None = None
 
 
 class SoftRelus(TorchFunctionMode):
-    """ReLUs pass gradient by a sigmoid, whose width is `softness` times their mean input magnitude in that image."""
+    """For one pass, ReLUs pass gradient by a sigmoid that is as wide as their inputs have moved from the clean image's.
 
-    def __init__(self, softness: Tensor) -> None:
+    `anchors` has a sample of each ReLU's inputs on the clean images. Without `softening`, this pass fills it.
+    """
+
+    def __init__(self, count: int, anchors: list[Tensor], softening: Softening | None) -> None:
         super().__init__()
-        self.softness = softness
+        self.count, self.anchors, self.softening = count, anchors, softening
+        self.layer = -1
 
     def __torch_function__(
         self,
@@ -26,23 +49,47 @@ class SoftRelus(TorchFunctionMode):
         options: dict[str, object] | None = None,
     ) -> Tensor:
         options = options or {}
-        if function in _RELUS and args and args[0].requires_grad:
-            return _SoftRelu.apply(args[0], self.softness, options.get("inplace", _RELUS[function]))
+        if function in _RELUS and args and self._is_per_image(features := args[0]):
+            self.layer += 1
+            sample = features.detach()[:, *_sampled_units(features.shape[1:], features.device)]
+            if self.softening is None:
+                self.anchors.append(sample)
+            elif self.layer < len(self.anchors):
+                move = (sample - self.anchors[self.layer]).abs().mean(1, dtype=torch.float32)
+                return self._soft(features, move, self.softening, bool(options.get("inplace", _RELUS[function])))
         return function(*args, **options)
+
+    def _is_per_image(self, features: Tensor) -> bool:
+        # In three dimensions, tokens may come before the batch.
+        return features.requires_grad and features.ndim in (2, 4) and len(features) == self.count
+
+    def _soft(self, features: Tensor, move: Tensor, softening: Softening, inplace: bool) -> Tensor:
+        slopes = (softening.widths.view(2, 1) * move).reciprocal().clamp(max=torch.finfo(features.dtype).max / 1e3)
+        slopes = slopes.to(features.dtype).view(2, -1, *[1] * (features.ndim - 1))
+        shifts = softening.shake and softening.shake.at(self.layer).normal(*features.shape[1:]).to(features.dtype)
+        return _SoftRelu.apply(features, slopes, shifts, inplace)
+
+
+@lru_cache(maxsize=256)
+def _sampled_units(shape: torch.Size, device: torch.device) -> tuple[Tensor, ...]:
+    places = torch.arange(_SAMPLED_UNITS) * _LARGE_PRIME % math.prod(shape)
+    return tuple((places // math.prod(shape[axis + 1 :]) % side).to(device) for axis, side in enumerate(shape))
 
 
 class _SoftRelu(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: FunctionCtx, features: Tensor, softness: Tensor, inplace: bool) -> Tensor:
-        # Tokens may come before the batch, so each has a width of its own.
-        gate = features.abs()
-        width = softness * gate.mean((1, 2, 3) if features.ndim == 4 else -1, keepdim=True).float()
-        sharpness = width.reciprocal().clamp(max=torch.finfo(features.dtype).max).to(features.dtype)
-        ctx.save_for_backward(torch.mul(features, sharpness, out=gate).sigmoid_())
+    def forward(ctx: FunctionCtx, features: Tensor, slopes: Tensor, shifts: Tensor | None, inplace: bool) -> Tensor:
+        ctx.save_for_backward(features.clone(), slopes, shifts)  # type: ignore[arg-type]
         if inplace:
             ctx.mark_dirty(features)
         return F.relu(features, inplace)
 
     @staticmethod
-    def backward(ctx: FunctionCtx, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
-        return gradient * ctx.saved_tensors[0], None, None  # type: ignore[attr-defined]
+    def backward(ctx: FunctionCtx, gradient: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
+        features, (lower, higher), shifts = ctx.saved_tensors  # type: ignore[attr-defined]
+        wanted = torch.gt(gradient, 0, out=torch.empty_like(features))
+        gate = torch.lerp(lower, higher, wanted, out=wanted if shifts is None else None).mul_(features)
+        if shifts is not None:
+            gate.addcmul_(wanted, shifts, value=_SHAKE)
+        # Far out, a sigmoid gives denormal numbers, on which a CPU is slow.
+        return gate.clamp_(min=-20).sigmoid_().mul_(gradient), None, None, None

@@ -1,66 +1,46 @@
-"""Our white-box attack: short climbs, of which an image gets more the closer it comes to breaking."""
+"""Our white-box attack: short climbs, of which an image gets more the nearer it comes to breaking."""
 
-import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from lit_adv.attacks.white_box.margin import MarginAttack, Standings, margin, rows_in_pass
-from lit_adv.attacks.white_box.soft import SoftRelus
+from lit_adv.attacks.white_box.climb import ANY, Course, Falling, SoftMargin
+from lit_adv.attacks.white_box.margin import MarginAttack, Standings, passes
 from lit_adv.core.draws import Draws
-from lit_adv.core.pixels import straight_through
 from lit_adv.core.settings import setting
 from lit_adv.engine.estimators import Mean
 from lit_adv.engine.job import Job
 from lit_adv.engine.loop import Phase, run
-from lit_adv.engine.objectives import Objective, View
-from lit_adv.engine.spaces import Space
 from lit_adv.engine.tracker import Tracker
-from lit_adv.engine.updates import Update
 from lit_adv.models.precision import Precision
 
 
 @dataclass(frozen=True)
 class Round:
-    steps: int
-    rank: int
+    """Climbs from random starts, side by side, for the images with less than `bound` of their clean margin left."""
+
     bound: float
+    steps: int
+    #: For each climb, its rival's rank by how near it has come so far, or ANY.
+    ranks: tuple[int, ...]
+    #: A probe is for rivals that nothing has aimed at yet. In any other round, the rival itself must be within `bound`.
+    probe: bool = False
+    shaken: bool = False
 
 
-ROUNDS = [Round(12, 0, math.inf), Round(8, 1, 0.7), Round(8, 2, 0.6), Round(12, 0, 0.5), Round(12, 3, 0.4)]
-ROUNDS += [Round(20, rank, 0.25) for rank in (0, 1, 2)] + [Round(50, rank, 0.1) for rank in (0, 1)]
-ROUNDS += [Round(100, 0, 0.03)]
-
-
-class Gap(Objective):
-    def __init__(self, rivals: Tensor, gaps: Tensor, softness: Tensor) -> None:
-        self.rivals, self.gaps, self.softness = rivals, gaps, softness
-        self.step = rivals.new_zeros(1)
-
-    def __call__(self, images: Tensor, view: View, draws: Draws) -> Tensor:
-        with SoftRelus(self.softness[self.step]):
-            logits = self.job.surrogate.logits(images)
-        gaps = logits - logits.gather(1, self.job.classes[:, None])
-        torch.maximum(self.gaps, gaps.detach(), out=self.gaps)
-        found = margin(logits, self.job)
-        if self.job.target_classes is not None:
-            return found
-        return straight_through(found, (gaps * F.one_hot(self.rivals, gaps.shape[1])).sum(1))
-
-    def advance(self, images: Tensor) -> None:
-        self.step += 1
-
-
-class Scheduled(Update):
-    def __init__(self, sizes: Tensor) -> None:
-        self.sizes, self.step = sizes, sizes.new_zeros(1, dtype=torch.long)
-
-    def __call__(self, variable: Tensor, gradient: Tensor, space: Space) -> Tensor:
-        moved = variable + self.sizes[self.step] * space.steepest(gradient)
-        self.step += 1
-        return moved
+#: Most images break in the first climb, so they may leave it after these steps. The last is its end.
+_EXITS = (1, 2, 3, 4, 6, 8, 12)
+_ROUNDS = [
+    Round(0.55, 8, (1, 2), probe=True),
+    Round(0.4, 8, (3, 4, 5), probe=True),
+    Round(0.25, 8, (6, 7, 8), probe=True),
+    Round(0.25, 25, (0, 1, 2)),
+    Round(0.12, 40, (ANY, ANY)),
+    Round(0.12, 100, (0, 1, 2)),
+    Round(0.05, 150, (0, 0, 0, 1), shaken=True),
+]
 
 
 class WorstCase(MarginAttack):
@@ -70,29 +50,87 @@ class WorstCase(MarginAttack):
     effort: int = setting(1, "1, 2 or 3. Each level spends several times more on the images that hold.", 1, 3)
 
     @property
+    def rounds(self) -> list[Round]:
+        return _ROUNDS * self.effort
+
+    @property
     def planned_steps(self) -> int:
-        return self.effort * sum(each.steps for each in ROUNDS)
+        return _EXITS[-1] + sum(each.steps for each in self.rounds)
 
     def craft(self, job: Job) -> Tensor:
-        standings = Standings(job, self.draws_for(job))
-        gaps = standings.clean_logits - standings.clean_logits.gather(1, job.classes[:, None])
-        flat = torch.ones_like(standings.open)
-        for number, plan in enumerate(ROUNDS * self.effort if self.eps else []):
-            wanted = standings.open & ((standings.share_left < plan.bound * self.effort) | flat)
-            for rows in wanted.nonzero()[:, 0].split(rows_in_pass(job.images)) if wanted.any() else ():
-                part, seen = job.part(rows), gaps[rows]
-                order = seen.scatter(1, part.classes[:, None], -torch.inf).argsort(dim=1, descending=True, stable=True)
-                time = torch.arange(plan.steps).to(gaps) / plan.steps
-                objective = Gap(order[:, plan.rank % (gaps.shape[1] - 1)], seen, 0.3 * (1 - time / 0.8).clamp(min=0))
-                update, tracker = Scheduled(self.eps * (1 + (math.pi * time).cos()) / 2), Tracker(part.images)
-                region = self.region(None if number else part.images)
-                job.surrogate.restart()
-                run(
-                    Phase(plan.steps, region, objective, update, estimator=Mean(standings.draws), tracker=tracker), part
-                )
-                standings.enter(rows, tracker.best, tracker.loss)
-                assert part.stalled is not None
-                gaps[rows], flat[rows] = seen, flat[rows] & part.stalled
-            job.steps_done += plan.steps
-        job.stalled = flat & standings.open & bool(self.eps)
-        return standings.images
+        if not self.eps:
+            return job.images
+        ascent = _Ascent(self, job)
+        ascent.climb_from_clean()
+        for each in self.rounds:
+            ascent.restart(each)
+        job.stalled = ascent.flat & ascent.standings.open
+        return ascent.standings.images
+
+
+class _Ascent:
+    """What WorstCase has learnt about each image of a batch."""
+
+    def __init__(self, attack: WorstCase, job: Job) -> None:
+        self.attack, self.job = attack, job
+        self.standings = Standings(job, attack.draws_for(job))
+        logits = self.standings.clean_logits
+        self.gaps = logits - logits.gather(1, job.classes[:, None])
+        self.anchors: list[Tensor] = []
+        #: Which images have had no gradient so far.
+        self.flat = torch.ones_like(self.standings.open)
+
+    def climb_from_clean(self) -> None:
+        course, reached = Course.of(_EXITS[-1], self.job.images), self.job.images.clone()
+        rivals = torch.full_like(self.job.labels, ANY)[None]
+        for first, last in pairwise((0, *_EXITS)):
+            self._climb(self.standings.open[None], rivals, course, range(first, last), reached)
+
+    def restart(self, plan: Round) -> None:
+        job, standings, ranks = self.job, self.standings, self.job.labels.new_tensor(plan.ranks)
+        others = self.gaps.scatter(1, job.classes[:, None], -torch.inf).T
+        # With few classes, the ranks come round again.
+        gaps, rivals = (each[ranks % (len(others) - 1)] for each in others.sort(dim=0, descending=True, stable=True))
+        # A target must pass all other classes.
+        unaimed = (ranks[:, None] == ANY) | (job.target_classes is not None)
+        near = standings.share_left(torch.where(unaimed | plan.probe, standings.margin, gaps)) < plan.bound
+        shake = Draws(ranks.new_zeros(1)).at(job.surrogate.seed).at(job.steps_done) if plan.shaken else None
+        course = Course.of(plan.steps, job.images, shake)
+        self._climb(standings.open & (near | self.flat), rivals.masked_fill(unaimed, ANY), course, range(plan.steps))
+
+    def _climb(
+        self, wanted: Tensor, rivals: Tensor, course: Course, steps: range, reached: Tensor | None = None
+    ) -> None:
+        """`wanted` and `rivals` are climbs × images. The climbs start at random, or else go on from `reached`."""
+        if wanted.any():
+            lanes = torch.cat([wanted.nonzero(), rivals[wanted][:, None]], 1)
+            trackers = [self._run(part, course, steps, reached) for part in passes(lanes, self.job)]
+            margins, images = torch.cat([each.loss for each in trackers]), torch.cat([each.best for each in trackers])
+            table = margins.new_full(wanted.shape, -torch.inf).masked_scatter(wanted, margins)
+            numbers = wanted.flatten().cumsum(0).view_as(wanted) - 1
+            best = numbers.gather(0, table.argmax(0, keepdim=True))[0, wanted.any(0)]
+            self.standings.enter(lanes[best, 1], images[best], margins[best])
+        self.job.steps_done += len(steps)
+
+    def _run(self, lanes: Tensor, course: Course, steps: range, reached: Tensor | None) -> Tracker:
+        """Each lane is a climb's number, an image's row and a rival."""
+        climbs, rows, rivals = lanes.T
+        job, is_clean = self.job.part(rows), self.job.steps_done == 0
+        job.draws = job.draws.at(climbs)
+        region = self.attack.region(None if reached is None else reached[rows])
+        anchors = None if is_clean else [layer[rows] for layer in self.anchors]
+        objective = SoftMargin(course, steps.start, rivals, self.gaps[rows], anchors)
+        update, tracker = Falling(course, steps.start, region.eps), Tracker(job.images)
+        job.surrogate.restart()
+        run(Phase(len(steps), region, objective, update, estimator=Mean(self.standings.draws), tracker=tracker), job)
+
+        assert job.stalled is not None
+        self.flat[rows[~job.stalled]] = False
+        self.gaps.scatter_reduce_(0, rows[:, None].expand_as(objective.gaps), objective.gaps, "amax")
+        if reached is not None:
+            reached[rows] = update.variable
+        for layer, sample in enumerate(objective.anchors if is_clean else ()):
+            if layer == len(self.anchors):
+                self.anchors.append(sample.new_zeros(len(self.flat), sample.shape[1]))
+            self.anchors[layer][rows] = sample
+        return tracker

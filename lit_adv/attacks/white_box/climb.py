@@ -1,0 +1,106 @@
+"""One climb of WorstCase: a few steps up a smoothed margin, in which everything that smooths it fades."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lit_adv.attacks.white_box.margin import margin
+from lit_adv.attacks.white_box.soft import Softening, SoftRelus
+from lit_adv.core.draws import Draws
+from lit_adv.core.per_image import unit_mean
+from lit_adv.core.pixels import straight_through
+from lit_adv.engine.job import Job
+from lit_adv.engine.objectives import Objective, View
+from lit_adv.engine.spaces import Space
+from lit_adv.engine.updates import Update
+
+#: In place of a rival class: climb towards all of them, each by how near it is.
+ANY = -1
+_STEPS_PER_SHAKE = 5
+_MOMENTUM = 0.6
+
+
+@dataclass
+class Course:
+    """What changes along a climb, with a row for each step."""
+
+    #: In units of eps.
+    step_sizes: Tensor
+    #: See `Softening.widths`.
+    widths: Tensor
+    #: Of the softmax that weighs the rivals, in units of the logits' standard deviation.
+    temperatures: Tensor
+    #: A shaken climb has a key for the shifts of its gates, and momentum to average them out.
+    shakes: Tensor | None
+
+    @classmethod
+    def of(cls, steps: int, like: Tensor, shake: Draws | None = None) -> "Course":
+        count = torch.arange(steps, device=like.device)
+        time = count.to(like.dtype) / steps
+        step_size, width = (1.2, 1.2) if shake is None else (0.5, 0.7)
+        fading = width * (1 - time / 0.7).clamp(min=0)
+        return cls(
+            step_size * (1 + (math.pi * time).cos()) / 2,
+            # Lowering a unit is a concave problem, which needs less smoothing at first, and some to the end.
+            torch.stack([0.3 * fading + 0.03, fading + 0.005], 1),
+            0.3 - 0.25 * time,
+            shake and shake.at(count // _STEPS_PER_SHAKE).keys,
+        )
+
+
+class SoftMargin(Objective):
+    """Its value is the margin. Its gradient leads to each image's `rivals`, through softened ReLUs.
+
+    `gaps` keeps how near each class has come to the label. With no `anchors`, the images are clean and give them.
+    """
+
+    def __init__(self, course: Course, first: int, rivals: Tensor, gaps: Tensor, anchors: list[Tensor] | None) -> None:
+        self.course, self.rivals, self.gaps = course, rivals, gaps
+        self.anchors, self.is_clean = anchors or [], anchors is None
+        self.step = rivals.new_full((1,), first)
+
+    def start(self, job: Job) -> None:
+        super().start(job)
+        classes = torch.arange(self.gaps.shape[1], device=self.gaps.device)
+        self.own = classes == job.classes[:, None]
+        self.ignored = self.own | ((self.rivals[:, None] != ANY) & (self.rivals[:, None] != classes))
+
+    def __call__(self, images: Tensor, view: View, draws: Draws) -> Tensor:
+        course, step = self.course, self.step
+        shake = None if course.shakes is None else Draws(course.shakes[step])
+        if self.is_clean:
+            self.anchors.clear()
+        with SoftRelus(len(images), self.anchors, None if self.is_clean else Softening(course.widths[step], shake)):
+            logits = self.job.surrogate.logits(images)
+        seen = logits.detach()
+        gaps = seen - seen.gather(1, self.job.classes[:, None])
+        torch.maximum(self.gaps, gaps, out=self.gaps)
+        temperature = (course.temperatures[step] * seen.std(1, keepdim=True)).clamp(min=1e-30)
+        weights = (gaps / temperature).masked_fill(self.ignored, -torch.inf).softmax(1)
+        # Tiny weights would reach the network as denormal numbers.
+        weights = F.threshold(weights, 1e-6, 0).masked_fill(self.own, -1) * self.job.loss_sign
+        return straight_through(margin(seen, self.job), (logits * weights).sum(1))
+
+    def advance(self, images: Tensor) -> None:
+        self.step += 1
+
+
+class Falling(Update):
+    """Steepest steps of the course's sizes. Afterwards `variable` is where the climb can go on from."""
+
+    def __init__(self, course: Course, first: int, eps: float) -> None:
+        self.sizes, self.momentum = eps * course.step_sizes, 0.0 if course.shakes is None else _MOMENTUM
+        self.step = self.sizes.new_full((1,), first, dtype=torch.long)
+
+    def start(self, variable: Tensor) -> None:
+        self.variable, self.velocity = variable, torch.zeros_like(variable)
+
+    def __call__(self, variable: Tensor, gradient: Tensor, space: Space) -> Tensor:
+        if self.momentum:
+            gradient = self.velocity.mul_(self.momentum).add_(unit_mean(gradient))
+        moved = variable.addcmul(self.sizes[self.step], space.steepest(gradient))
+        self.step += 1
+        return moved
