@@ -7,12 +7,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from lit_adv.attacks.white_box.margin import MarginAttack, Standings, margin, passes
+from lit_adv.attacks.white_box.margin import MarginAttack, Standings, passes
 from lit_adv.core.draws import Draws
 from lit_adv.core.errors import RunError
 from lit_adv.core.per_image import safe_divisor, unit_l2
 from lit_adv.core.settings import setting
 from lit_adv.engine.job import Job, Step
+from lit_adv.engine.judged import margin
 from lit_adv.engine.tracker import Tracker
 from lit_adv.models.traits import Offer
 

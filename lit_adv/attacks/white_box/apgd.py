@@ -5,13 +5,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from lit_adv.attacks.white_box.margin import MarginAttack, Standings, margin, passes
+from lit_adv.attacks.white_box.margin import MarginAttack, Standings, passes
 from lit_adv.core.draws import Draws
 from lit_adv.core.errors import InputError
 from lit_adv.core.per_image import broadcast, safe_divisor
 from lit_adv.core.settings import setting
 from lit_adv.engine.estimators import Mean
 from lit_adv.engine.job import Job
+from lit_adv.engine.judged import margin
 from lit_adv.engine.loop import Phase, run
 from lit_adv.engine.objectives import Objective, View, class_loss
 from lit_adv.engine.spaces import Space

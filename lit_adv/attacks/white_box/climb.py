@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lit_adv.attacks.white_box.margin import margin
 from lit_adv.attacks.white_box.soft import Softening, SoftRelus
 from lit_adv.core.draws import Draws
 from lit_adv.core.per_image import unit_mean
 from lit_adv.core.pixels import straight_through
 from lit_adv.engine.job import Job
+from lit_adv.engine.judged import margin
 from lit_adv.engine.objectives import Objective, View
 from lit_adv.engine.spaces import Space
 from lit_adv.engine.updates import Update
@@ -20,35 +20,32 @@ from lit_adv.engine.updates import Update
 #: In place of a rival class: climb towards all of them, each by how near it is.
 ANY = -1
 _STEPS_PER_SHAKE = 5
-_MOMENTUM = 0.6
 
 
-@dataclass
+@dataclass(frozen=True)
+class Style:
+    #: The first step, in units of eps.
+    step_size: float
+    #: How soft the ReLUs are at first: see `Softening.widths`.
+    softness: float
+    momentum: float = 0.0
+    #: Whether the ReLUs' gates are shifted at random, which lets the climb leave a local maximum.
+    shaken: bool = False
+
+
 class Course:
     """What changes along a climb, with a row for each step."""
 
-    #: In units of eps.
-    step_sizes: Tensor
-    #: See `Softening.widths`.
-    widths: Tensor
-    #: Of the softmax that weighs the rivals, in units of the logits' standard deviation.
-    temperatures: Tensor
-    #: A shaken climb has a key for the shifts of its gates, and momentum to average them out.
-    shakes: Tensor | None
-
-    @classmethod
-    def of(cls, steps: int, like: Tensor, shake: Draws | None = None) -> "Course":
-        count = torch.arange(steps, device=like.device)
-        time = count.to(like.dtype) / steps
-        step_size, width = (1.2, 1.2) if shake is None else (0.5, 0.7)
-        fading = width * (1 - time / 0.7).clamp(min=0)
-        return cls(
-            step_size * (1 + (math.pi * time).cos()) / 2,
-            # Lowering a unit is a concave problem, which needs less smoothing at first, and some to the end.
-            torch.stack([0.3 * fading + 0.03, fading + 0.005], 1),
-            0.3 - 0.25 * time,
-            shake and shake.at(count // _STEPS_PER_SHAKE).keys,
-        )
+    def __init__(self, style: Style, steps: int, job: Job) -> None:
+        self.style, count = style, torch.arange(steps, device=job.images.device)
+        time = count.to(job.images.dtype) / steps
+        self.step_sizes = style.step_size * (1 + (math.pi * time).cos()) / 2
+        fading = style.softness * (1 - time / 0.7).clamp(min=0)
+        # Lowering a unit is a concave problem, which needs less smoothing at first, and a little to the end.
+        self.widths = torch.stack([0.3 * fading + 0.03, fading + 0.005], 1)
+        #: Of the softmax that weighs the rivals, in units of the logits' standard deviation.
+        self.temperatures = 0.3 - 0.25 * time
+        self.shakes = Draws(count // _STEPS_PER_SHAKE).at(job.surrogate.seed).at(job.steps_done).keys
 
 
 class SoftMargin(Objective):
@@ -70,7 +67,7 @@ class SoftMargin(Objective):
 
     def __call__(self, images: Tensor, view: View, draws: Draws) -> Tensor:
         course, step = self.course, self.step
-        shake = None if course.shakes is None else Draws(course.shakes[step])
+        shake = Draws(course.shakes[step]) if course.style.shaken else None
         if self.is_clean:
             self.anchors.clear()
         with SoftRelus(len(images), self.anchors, None if self.is_clean else Softening(course.widths[step], shake)):
@@ -92,7 +89,7 @@ class Falling(Update):
     """Steepest steps of the course's sizes. Afterwards `variable` is where the climb can go on from."""
 
     def __init__(self, course: Course, first: int, eps: float) -> None:
-        self.sizes, self.momentum = eps * course.step_sizes, 0.0 if course.shakes is None else _MOMENTUM
+        self.sizes, self.momentum = eps * course.step_sizes, course.style.momentum
         self.step = self.sizes.new_full((1,), first, dtype=torch.long)
 
     def start(self, variable: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""What the attacks that look for a misclassified image share: the margin, and who has been broken so far."""
+"""What the attacks that look for a misclassified image share: their settings, and each image's best try."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from lit_adv.attacks.white_box.regions import Box, Region, Sphere
 from lit_adv.core.errors import RunError
 from lit_adv.core.settings import setting
 from lit_adv.engine.job import Job
+from lit_adv.engine.judged import margin
 from lit_adv.engine.spaces import Ball, L2Ball, LinfBall
 from lit_adv.models.backends.cuda import images_in_gpu_pass
 from lit_adv.models.classifier import Classifier
@@ -25,12 +26,6 @@ _PIXELS_IN_CPU_PASS = 8 * 224**2
 _IMAGES_IN_CPU_PASS = 128
 # A job holds more images than a pass, so that the few that last can still fill one.
 _PASSES_AT_ONCE = 8
-
-
-def margin(logits: Tensor, job: Job) -> Tensor:
-    """How far the best other class is ahead of the label, or the target ahead of all others. Above 0 is a break."""
-    own = job.classes[:, None]
-    return job.loss_sign * (logits.scatter(1, own, -torch.inf).amax(1) - logits.gather(1, own)[:, 0])
 
 
 def rows_in_pass(images: Tensor, models: Sequence[Classifier] = ()) -> int:

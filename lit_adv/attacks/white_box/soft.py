@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from lit_adv.core.draws import Draws
+from lit_adv.core.per_image import broadcast
 
 #: Each spelling of a ReLU, and whether it works in place.
 _RELUS = {F.relu: False, torch.relu: False, Tensor.relu: False, torch.relu_: True, Tensor.relu_: True}
@@ -55,7 +56,7 @@ class SoftRelus(TorchFunctionMode):
             if self.softening is None:
                 self.anchors.append(sample)
             elif self.layer < len(self.anchors):
-                move = (sample - self.anchors[self.layer]).abs().mean(1, dtype=torch.float32)
+                move = (sample - self.anchors[self.layer]).abs().mean(1)
                 return self._soft(features, move, self.softening, bool(options.get("inplace", _RELUS[function])))
         return function(*args, **options)
 
@@ -64,10 +65,11 @@ class SoftRelus(TorchFunctionMode):
         return features.requires_grad and features.ndim in (2, 4) and len(features) == self.count
 
     def _soft(self, features: Tensor, move: Tensor, softening: Softening, inplace: bool) -> Tensor:
-        slopes = (softening.widths.view(2, 1) * move).reciprocal().clamp(max=torch.finfo(features.dtype).max / 1e3)
-        slopes = slopes.to(features.dtype).view(2, -1, *[1] * (features.ndim - 1))
+        lower, higher = softening.widths.view(2).reciprocal()
+        slope = ((higher + lower) / 2 / move).clamp(max=torch.finfo(move.dtype).max)
         shifts = softening.shake and softening.shake.at(self.layer).normal(*features.shape[1:]).to(features.dtype)
-        return _SoftRelu.apply(features, slopes, shifts, inplace)
+        tilt = (higher - lower) / (higher + lower)
+        return _SoftRelu.apply(features, broadcast(slope, features), tilt, shifts, inplace)
 
 
 @lru_cache(maxsize=256)
@@ -77,19 +79,23 @@ def _sampled_units(shape: torch.Size, device: torch.device) -> tuple[Tensor, ...
 
 
 class _SoftRelu(torch.autograd.Function):
+    """The gate's slope is `slope` times 1 + `tilt` where the gradient is positive, and times 1 − `tilt` elsewhere."""
+
     @staticmethod
-    def forward(ctx: FunctionCtx, features: Tensor, slopes: Tensor, shifts: Tensor | None, inplace: bool) -> Tensor:
-        ctx.save_for_backward(features.clone(), slopes, shifts)  # type: ignore[arg-type]
+    def forward(
+        ctx: FunctionCtx, features: Tensor, slope: Tensor, tilt: Tensor, shifts: Tensor | None, inplace: bool
+    ) -> Tensor:
+        ctx.save_for_backward(features * slope, tilt, shifts)  # type: ignore[arg-type]
         if inplace:
             ctx.mark_dirty(features)
         return F.relu(features, inplace)
 
     @staticmethod
-    def backward(ctx: FunctionCtx, gradient: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
-        features, (lower, higher), shifts = ctx.saved_tensors  # type: ignore[attr-defined]
-        wanted = torch.gt(gradient, 0, out=torch.empty_like(features))
-        gate = torch.lerp(lower, higher, wanted, out=wanted if shifts is None else None).mul_(features)
+    def backward(ctx: FunctionCtx, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        scaled, tilt, shifts = ctx.saved_tensors  # type: ignore[attr-defined]
+        # By arithmetic on the sign, which a CPU does several times faster than a comparison and a choice.
+        gate = gradient.sign().mul_(tilt).add_(1).mul_(scaled)
         if shifts is not None:
-            gate.addcmul_(wanted, shifts, value=_SHAKE)
+            gate.addcmul_(gradient.sign().relu_(), shifts, value=_SHAKE)
         # Far out, a sigmoid gives denormal numbers, on which a CPU is slow.
-        return gate.clamp_(min=-20).sigmoid_().mul_(gradient), None, None, None
+        return gate.clamp_(min=-20).sigmoid_().mul_(gradient), None, None, None, None

@@ -1,14 +1,14 @@
 """Our white-box attack: short climbs, of which an image gets more the nearer it comes to breaking."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from lit_adv.attacks.white_box.climb import ANY, Course, Falling, SoftMargin
+from lit_adv.attacks.white_box.climb import ANY, Course, Falling, SoftMargin, Style
 from lit_adv.attacks.white_box.margin import MarginAttack, Standings, passes
-from lit_adv.core.draws import Draws
 from lit_adv.core.settings import setting
 from lit_adv.engine.estimators import Mean
 from lit_adv.engine.job import Job
@@ -16,31 +16,43 @@ from lit_adv.engine.loop import Phase, run
 from lit_adv.engine.tracker import Tracker
 from lit_adv.models.precision import Precision
 
+BOLD = Style(step_size=1.2, softness=1.2)
+SHAKEN = Style(step_size=0.5, softness=0.7, momentum=0.6, shaken=True)
+FINE = Style(step_size=0.25, softness=0.2, momentum=0.3)
+
 
 @dataclass(frozen=True)
 class Round:
-    """Climbs from random starts, side by side, for the images with less than `bound` of their clean margin left."""
+    """Climbs side by side, for the images with less than `bound` of their clean margin left."""
 
     bound: float
     steps: int
     #: For each climb, its rival's rank by how near it has come so far, or ANY.
     ranks: tuple[int, ...]
-    #: A probe is for rivals that nothing has aimed at yet. In any other round, the rival itself must be within `bound`.
+    #: FINE goes on from the best image so far. The others start at random.
+    style: Style = BOLD
+    #: A probe tries rivals that may be nearer than they look. Otherwise the rival itself must be within `bound`.
     probe: bool = False
-    shaken: bool = False
 
 
 #: Most images break in the first climb, so they may leave it after these steps. The last is its end.
 _EXITS = (1, 2, 3, 4, 6, 8, 12)
 _ROUNDS = [
+    # For every image, because a model may hide its gradient near the clean one.
+    Round(math.inf, 6, (ANY,)),
     Round(0.55, 8, (1, 2), probe=True),
     Round(0.4, 8, (3, 4, 5), probe=True),
     Round(0.25, 8, (6, 7, 8), probe=True),
     Round(0.25, 25, (0, 1, 2)),
     Round(0.12, 40, (ANY, ANY)),
     Round(0.12, 100, (0, 1, 2)),
-    Round(0.05, 150, (0, 0, 0, 1), shaken=True),
+    Round(0.06, 40, (0,), FINE),
+    Round(0.06, 50, (0, 0, 0, 1, 2, 3), probe=True),
+    Round(0.04, 150, (0, 0, 0, 1), SHAKEN),
+    Round(0.03, 100, (0,), FINE),
 ]
+#: Each level of effort goes through the rounds once more, with their bounds and steps multiplied so.
+_EFFORTS = [(1.0, 1), (2.5, 2), (4.0, 4)]
 
 
 class WorstCase(MarginAttack):
@@ -51,7 +63,11 @@ class WorstCase(MarginAttack):
 
     @property
     def rounds(self) -> list[Round]:
-        return _ROUNDS * self.effort
+        return [
+            replace(each, bound=each.bound * wider, steps=each.steps * longer)
+            for wider, longer in _EFFORTS[: self.effort]
+            for each in _ROUNDS
+        ]
 
     @property
     def planned_steps(self) -> int:
@@ -63,7 +79,8 @@ class WorstCase(MarginAttack):
         ascent = _Ascent(self, job)
         ascent.climb_from_clean()
         for each in self.rounds:
-            ascent.restart(each)
+            if ascent.standings.open.any():
+                ascent.restart(each)
         job.stalled = ascent.flat & ascent.standings.open
         return ascent.standings.images
 
@@ -81,7 +98,7 @@ class _Ascent:
         self.flat = torch.ones_like(self.standings.open)
 
     def climb_from_clean(self) -> None:
-        course, reached = Course.of(_EXITS[-1], self.job.images), self.job.images.clone()
+        course, reached = Course(BOLD, _EXITS[-1], self.job), self.job.images.clone()
         rivals = torch.full_like(self.job.labels, ANY)[None]
         for first, last in pairwise((0, *_EXITS)):
             self._climb(self.standings.open[None], rivals, course, range(first, last), reached)
@@ -94,13 +111,11 @@ class _Ascent:
         # A target must pass all other classes.
         unaimed = (ranks[:, None] == ANY) | (job.target_classes is not None)
         near = standings.share_left(torch.where(unaimed | plan.probe, standings.margin, gaps)) < plan.bound
-        shake = Draws(ranks.new_zeros(1)).at(job.surrogate.seed).at(job.steps_done) if plan.shaken else None
-        course = Course.of(plan.steps, job.images, shake)
-        self._climb(standings.open & (near | self.flat), rivals.masked_fill(unaimed, ANY), course, range(plan.steps))
+        wanted, reached = standings.open & (near | self.flat), standings.images.clone() if plan.style is FINE else None
+        course = Course(plan.style, plan.steps, job)
+        self._climb(wanted, rivals.masked_fill(unaimed, ANY), course, range(plan.steps), reached)
 
-    def _climb(
-        self, wanted: Tensor, rivals: Tensor, course: Course, steps: range, reached: Tensor | None = None
-    ) -> None:
+    def _climb(self, wanted: Tensor, rivals: Tensor, course: Course, steps: range, reached: Tensor | None) -> None:
         """`wanted` and `rivals` are climbs × images. The climbs start at random, or else go on from `reached`."""
         if wanted.any():
             lanes = torch.cat([wanted.nonzero(), rivals[wanted][:, None]], 1)
