@@ -44,6 +44,7 @@ CASES = {
     "attention": Case(f"{BACKENDS}.prepare.MatrixAttention", nullcontext, "MIFGSM", 2, {"surrogate": VIT, "steps": 3}),
     "linears": Case(f"{BACKENDS}.cpu.OneDnnLinears", nullcontext, "FGSM", 2, {"surrogate": VIT, "precision": "fp32"}),
     "winograd": Case(f"{BACKENDS}.cpu._WINOGRAD_CHANNELS", 2**60, "decoder", 1, environment=AVX2),
+    "small-winograd": Case(f"{BACKENDS}.decoder._WINOGRAD_CHANNELS", 2**60, "decoder", 1),
     "group-norm": Case(f"{BACKENDS}.decoder.FrozenGroupNorm", unchanged, "decoder", 1),
     "upsampling": Case(f"{BACKENDS}.decoder.FusedUpsample", unfused, "decoder", 1),
     "heap": Case(f"{BACKENDS}.heap._glibc", lambda: None, "FastTransfer", 16, {"passes": 12}),
