@@ -12,6 +12,8 @@ from lit_adv.attacks.transfer.features import BFA, FIA, ILPD, TAP
 from lit_adv.attacks.transfer.gradient import FGSM, IFGSM, MIFGSM, PGD
 from lit_adv.attacks.transfer.guided import DGILA, DGILAPP, ILA, ILAPP, TRAP
 from lit_adv.attacks.transfer.ours import FastTransfer, SubtleTransfer
+from lit_adv.attacks.transfer.targeted import CFM, S4ST
+from lit_adv.attacks.transfer.tokens import ATT, PNA, TGR
 from lit_adv.attacks.white_box.apgd import APGD
 from lit_adv.attacks.white_box.worst_case import WorstCase
 from lit_adv.core.errors import InputError, RunError
@@ -24,8 +26,10 @@ from lit_adv.reporting.board import Board
 __all__ = [
     "AIMIFGSM",
     "APGD",
+    "ATT",
     "BFA",
     "BSR",
+    "CFM",
     "DEM",
     "DGILA",
     "DGILAPP",
@@ -42,11 +46,14 @@ __all__ = [
     "OPS",
     "PGD",
     "PGN",
+    "PNA",
+    "S4ST",
     "SGM",
     "SIA",
     "SIM",
     "SSM",
     "TAP",
+    "TGR",
     "TIMIFGSM",
     "TRAP",
     "VMIFGSM",

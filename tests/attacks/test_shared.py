@@ -20,6 +20,7 @@ from lit_adv.engine.spaces import LinfBall
 from lit_adv.engine.transforms import BlockShuffle, Flip
 from lit_adv.engine.updates import Momentum
 from lit_adv.models.traits import Offer
+from tests.attending import suited
 from tests.support import DEVICES, Net, pictures, save, tiny_vae
 
 CRAFTING = [name for name in ATTACKS if name != "Precomputed"]
@@ -47,7 +48,9 @@ def settings_of(name):
 
 def make(name, surrogate=None, **settings):
     small = {key: value for key, value in (SMALL | {"vae": vae()}).items() if key in settings_of(name)}
-    return ATTACKS[name](surrogate or Net(), **small | settings)
+    # CFM mixes only the head of this network, which leaves the direction of one logit's gradient as it was.
+    small |= {"loss": "ce", "probability": 0.5} if name == "CFM" else {}
+    return ATTACKS[name](suited(ATTACKS[name], surrogate or Net()), **small | settings)
 
 
 @cache
@@ -186,8 +189,9 @@ OTHER_VALUES = {
     "lr": 0.02, "optimizer": "ascent", "space": LinfBall(4 / 255), "transforms": [Flip()],
     "objective": Classification("logit"), "update": Momentum(1 / 255), "passes": 12,
     "min_ssim": 0.99, "min_psnr": 36.0, "defence": "blur:1", "rounding": False, "queries": 2,
+    "patches": 3, "patch_out": False, "adaptation": 1.0,
 }  # fmt: skip
-DETERMINISTIC = "FGSM IFGSM MIFGSM NIFGSM TIMIFGSM SGM SIM TAP BFA ILA DGILA ILAPP DGILAPP LatentMagic"
+DETERMINISTIC = "FGSM IFGSM MIFGSM NIFGSM TIMIFGSM SGM SIM TAP BFA ILA DGILA ILAPP DGILAPP LatentMagic TGR"
 # Settings that have no effect on their own, by design.
 IDLE = {name: {"seed"} for name in DETERMINISTIC.split()} | {
     "RandomNoise": {"surrogate", "targeted", "precision", "defence"},
@@ -206,6 +210,7 @@ def test_every_setting_changes_the_output(name, tmp_path):
     save(pictures(1, seed=9)[0], tmp_path / "partner.png")
     others = OTHER_VALUES | {"surrogate": Net(1), "vae": tiny_vae(1), "pool": str(tmp_path)}
     others |= {"SubtleTransfer": {"space": "latent"}, "APGD": {"loss": "dlr"}}.get(name, {})
+    others |= {"loss": "ce"} if name == "S4ST" else {}
     for setting in sorted(set(settings_of(name)) - IDLE.get(name, set()) - {"norm"}):
         assert not torch.equal(make(name, **{setting: others[setting]})(IMAGES, LABELS), default_result(name)), setting
 
