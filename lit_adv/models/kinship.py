@@ -1,6 +1,7 @@
 """Whether a target is a surrogate in another form, so that an attack on it is white-box."""
 
 from collections import defaultdict
+from copy import copy
 from functools import partial
 from itertools import chain
 
@@ -14,7 +15,7 @@ from lit_adv.models.modules import weights_of
 
 _SAMPLE, _LEAST_SAMPLE = 256, 8
 #: Relative distances. Rounding weights to bf16 moves them by 0.002, and to int8 by about 0.01.
-_SAME_WEIGHTS, _SAME_SCORES = 0.03, 0.05
+_SAME_WEIGHTS, _SAME_SCORES = 0.03, 0.1
 
 
 def is_white_box(model: Classifier, surrogate: Classifier, probe: Tensor) -> bool:
@@ -56,7 +57,9 @@ def _shared(ours: list[tuple[Tensor, int]], theirs: list[tuple[Tensor, int]]) ->
 
 
 def _score_alike(model: Classifier, surrogate: Classifier, probe: Tensor) -> bool:
-    ours, theirs = probe_scores(model, probe), probe_scores(surrogate, probe)
+    undefended = copy(surrogate)
+    undefended.defences = ()
+    ours, theirs = probe_scores(model, probe), probe_scores(undefended, probe)
     if ours is None or theirs is None or ours.shape != theirs.shape:
         return False
     # How the scores move from image to image, because unrelated models may share a favourite class.

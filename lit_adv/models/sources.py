@@ -13,6 +13,7 @@ from pathlib import Path
 #: Libraries whose objects are read attribute by attribute.
 MODEL_LIBRARIES = {"lit_adv", "torch", "torchvision", "timm", "transformers", "diffusers", "kornia"}
 _KNOWN = {*MODEL_LIBRARIES, "lightning", "pytorch_lightning", "torchmetrics", "numpy", "PIL", "onnxruntime"}
+_KNOWN |= {"pybind11_builtins"}  # the base of their compiled classes, which is no module
 _SCRIPTS = ("__main__", "__mp_main__")
 _STANDARD = Path(sysconfig.get_path("stdlib"))
 

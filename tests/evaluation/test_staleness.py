@@ -12,10 +12,25 @@ import yaml
 from lightning.pytorch import Trainer
 from torch import nn
 
-from lit_adv import FGSM, MIFGSM, Evaluation, ImageNetSubset, InputError, RandomNoise, RunError
+from lit_adv import (
+    FGSM,
+    MIFGSM,
+    TRAP,
+    Composed,
+    Evaluation,
+    ImageNetSubset,
+    InputError,
+    LatentMagic,
+    RandomNoise,
+    RunError,
+)
 from lit_adv.attacks.base import Attack
+from lit_adv.engine.estimators import Mean
+from lit_adv.engine.spaces import Latent
+from lit_adv.engine.updates import Adam
+from lit_adv.evaluation.describe import describe_attack
 from lit_adv.reporting.run_table import run_table
-from tests.support import REPOSITORY, Net, contents, outcome, results
+from tests.support import REPOSITORY, Net, contents, outcome, pictures, results, tiny_vae
 
 
 @pytest.fixture
@@ -236,6 +251,16 @@ def test_a_run_under_an_earlier_recipe_reports_and_is_not_continued(cli, world, 
     monkeypatch.setattr(kind, "recipe", 99)
     assert f"of {kind.__name__}, and recipe 99" in cli(world.command("run"), status=2).err
     assert "MIFGSM" in cli("report", "run").out
+
+
+def test_our_own_attacks_and_parts_are_known_by_recipe_and_not_by_code():
+    parts = {"space": Latent(tiny_vae()), "update": Adam(0.1), "estimator": Mean()}
+    for attack in (
+        Composed(Net(), **parts),
+        LatentMagic(Net(), vae=tiny_vae()),
+        TRAP(Net(), layer="early"),
+    ):
+        assert describe_attack(attack, pictures(1)).code is None
 
 
 def as_release_0_1_wrote_it(folder):

@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 from lit_adv import MIFGSM, Classifier
+from lit_adv.models.filters import load_filter
 from lit_adv.models.fingerprint import fingerprint
 from lit_adv.models.identity import identify
 from lit_adv.models.kinship import is_white_box
@@ -261,5 +262,10 @@ def test_an_onnx_export_is_white_box(tmp_path):
     for seed in (0, 1):
         torch.onnx.export(Net(seed), (PROBE,), tmp_path / "net.onnx", dynamo=False)
         model = load_classifier(str(tmp_path / "net.onnx"))
-        found.append((is_white_box(model, Classifier(Net()), PROBE), identify(model, PROBE).fingerprint))
+        found.append(
+            (
+                is_white_box(model, Classifier(Net()).behind(load_filter("bits:1")), PROBE),
+                identify(model, PROBE).fingerprint,
+            )
+        )
     assert [white_box for white_box, _ in found] == [True, False] and found[0][1] != found[1][1]
