@@ -119,9 +119,9 @@ def repeating_config(attack: Attack, task: Task, manifest: Manifest, out: Path) 
     model, models = attack.config(), manifest.models
     settings = model["init_args"]
     sources = [_source(name, models[name]) for name in manifest.attack.surrogates]
-    settings["surrogate"] = sources if isinstance(settings["surrogate"], list) else sources[0]
+    settings["surrogate"] = [*sources] if isinstance(settings["surrogate"], list) else sources[0]
     for name in manifest.attack.weights.keys() & settings.keys():
-        if isinstance(settings[name], str) and os.path.exists(path := os.path.expanduser(settings[name])):
+        if isinstance(given := settings[name], str) and os.path.exists(path := os.path.expanduser(given)):
             settings[name] = os.path.abspath(path)
     scoring = manifest.model_dump(include={"corruptions", "defences", "snapshots", "feature_shifts", "label"})
     own_code = manifest.attack.code or manifest.filters or any(each.own_code for each in models.values())
