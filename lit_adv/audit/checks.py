@@ -24,7 +24,7 @@ _HUGE = 0.5
 _QUERIES, _QUERIES_IN_DOUBT = 200, 1000
 _SAME_DIRECTION = 0.99
 _HALVINGS, _REPEATS = 6, 4
-_SPENT_MORE = "Every image that held was also attacked by queries, and by any other means at hand."
+_SPENT_MORE = "Every image that held got more effort, and any queries and surrogates that were allowed."
 
 
 def sample_size(images: int) -> int:
@@ -163,7 +163,7 @@ class Examination:
         assert chosen
         level, rows, nearness = chosen
         if not len(rows):
-            return Check(name=name, fired=False, found="Gradients left no image of the sample for queries to break.")
+            return Check(name=name, fired=False, ran=False, found="Gradients broke every image of the sample.")
         rival = Trial(self.attacker, self.sample.part(rows), self.balls)
         rival.query(level, torch.ones_like(rival.holding), queries)
         self.plan.work += rival.work

@@ -120,7 +120,7 @@ class Summary(BaseModel):
     model: str
     norm: Literal["linf", "l2"]
     means: list[Means]
-    #: The limit for each image at each eps, if any image was queried.
+    #: The limit for each image at each eps, where queries were called for.
     queries: int | None
     checks: list[Check]
     checks_work: float

@@ -27,11 +27,12 @@ def summarise(
     shown = failed or min(budgets, key=lambda each: each.robust_images)
     verdict = (
         f"The model is right on {right / count:.1%} of {count:,} clean images, and under attack at eps "
-        f"{eps_text(shown.eps)} on {f'at most {shown.robust_accuracy:.1%}' if shown.robust_images else 'none'}"
+        f"{eps_text(shown.eps)} on {f'at most {shown.robust_accuracy:.1%}' if shown.robust_images else 'none of them'}"
     )
     if min_accuracy is not None:
         verdict += f", which {'is below' if failed else 'meets'} the required {100 * min_accuracy:g}%"
-    queries = audit.queries if any(each.queries_per_image for each in budgets) else None
+    asked = "answers" in plan.means or any(each.queries_per_image for each in budgets)
+    queries = audit.queries if asked else None
     return Summary(
         images=count,
         clean_accuracy=right / count,
@@ -114,7 +115,7 @@ def summary_table(summary: Summary) -> Table:
     rows = [["clean", percent(summary.clean_accuracy, summary.clean_interval), ""]]
     for each in summary.budgets:
         rows.append([eps_text(each.eps), percent(each.robust_accuracy, each.interval), f"{each.work_per_image:,.0f}"])
-    fired = [f"Check fired: {each.found} {each.response}" for each in summary.checks if each.fired]
+    fired = [f"Check fired: {each.found} {each.response}".strip() for each in summary.checks if each.fired]
     model = f"The model is {summary.model}, and the norm is {NORMS[summary.norm]}."
     notes = [model, *(fired or ["No check fired."]), *summary.caveats]
     return Table(summary.verdict, ["eps", "accuracy % (95% interval)", "work per image"], rows, notes)
