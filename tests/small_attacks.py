@@ -4,6 +4,7 @@ import inspect
 from functools import cache
 
 from lit_adv.cli.arguments import ATTACKS
+from tests.attending import suited
 from tests.support import Net, tiny_vae
 
 CRAFTING = [name for name in ATTACKS if name != "Precomputed"]
@@ -16,4 +17,5 @@ _vae = cache(tiny_vae)
 def small(name, surrogate=None, **settings):
     own = inspect.signature(ATTACKS[name]).parameters
     wanted = _SMALL | {"vae": _vae()} | ({"baseline_steps": 2, "steps": 7} if "baseline_steps" in own else {})
-    return ATTACKS[name](surrogate or Net(), **{key: value for key, value in wanted.items() if key in own} | settings)
+    settings = {key: value for key, value in wanted.items() if key in own} | settings
+    return ATTACKS[name](suited(ATTACKS[name], surrogate or Net()), **settings)

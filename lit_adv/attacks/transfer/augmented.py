@@ -1,18 +1,15 @@
 """MI-FGSM through transformed views of the image."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import get_args
 
 import torch
 from torch import Tensor
 
 from lit_adv.attacks.transfer.gradient import MIFGSM
+from lit_adv.attacks.transfer.pool import Pool
 from lit_adv.core.errors import InputError
-from lit_adv.core.pixels import from_levels
 from lit_adv.core.settings import setting
-from lit_adv.data.images import PHOTOS, decode, find_images
-from lit_adv.data.samples import Sample, assign_ids, balanced_subset, files_digest
 from lit_adv.engine.estimators import Mean
 from lit_adv.engine.job import Job
 from lit_adv.engine.loop import run
@@ -31,7 +28,6 @@ from lit_adv.engine.transforms import (
     Spectrum,
     Transform,
 )
-from lit_adv.models.preprocessing import Preprocessing
 
 
 class DIMIFGSM(MIFGSM):
@@ -76,25 +72,13 @@ class Admix(SIM):
 
     def check(self) -> None:
         super().check()
-        self._partners = [Sample(*entry) for entry in find_images(Path(self.pool or PHOTOS).expanduser()).items()]
-        if not self._partners:
-            raise InputError(f"Found no images in the pool {self.pool}.")
-        assign_ids(self._partners)
-        self._partners = balanced_subset(self._partners, 64, seed=0)
-        self._decoded: dict[torch.Size, Tensor] = {}
+        self._pool = Pool(self.pool, 64)
 
     def weights(self) -> dict[str, str]:
-        return {"pool": files_digest(self._partners)}
-
-    def _pool_like(self, images: Tensor) -> Tensor:
-        size = images.shape[-2:]
-        if size not in self._decoded:
-            squares = torch.stack([decode(partner.read(), partner.file, max(size)) for partner in self._partners])
-            self._decoded = {size: from_levels(squares[..., : size[0], : size[1]])}
-        return Preprocessing(channels=images.shape[1])(self._decoded[size].to(images))
+        return {"pool": self._pool.digest}
 
     def craft(self, job: Job) -> Tensor:
-        pool = self._pool_like(job.images)
+        pool = self._pool.like(job.images)
         classes = torch.cat([self.members[0].predict_clean(part) for part in pool.split(16)])
         allowed = classes != job.labels[:, None]
         # If the whole pool looks like an image's own class, any partner has to do.
