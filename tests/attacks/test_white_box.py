@@ -55,6 +55,17 @@ def test_worst_case_finds_the_exact_radius_of_a_linear_model(classes, norm):
         assert (found - image).norm(math.inf if norm == "linf" else 2) <= share * radius + 1e-12
 
 
+def test_in_l2_it_finds_a_unit_that_only_a_large_move_of_one_pixel_wakes():
+    model = network(classes=2, hidden=(2,))
+    hidden, head = model[1], model[3]
+    hidden.weight.data = torch.stack([torch.ones(192) / 192, torch.eye(192)[7]]).double()
+    hidden.bias.data = torch.tensor([0.0, -0.9]).double()
+    head.weight.data, head.bias.data = torch.tensor([[0, 0], [1, 30]]).double(), torch.tensor([1.5, 0]).double()
+    image, label = torch.full_like(IMAGES[:1], 0.4), torch.tensor([0])
+    assert margins(model, APGD(model, norm="l2", eps=0.9)(image, label), label) < 0
+    assert margins(model, WorstCase(model, norm="l2", eps=0.9)(image, label), label) > 0
+
+
 def test_a_target_must_pass_every_other_class():
     model = network()
     targets = model(IMAGES).argsort(1)[:, 2]
@@ -191,9 +202,9 @@ def test_soft_relus_keep_the_values_and_pass_gradient_by_how_far_their_inputs_mo
     with SoftRelus(2, anchors, None):
         relu(clean.clone())
     moves, pull = torch.tensor([0.1, -0.4]).view(2, 1, 1, 1), torch.tensor([-1.0, 2.0]).expand(2, 2, 2, 2)
-    with SoftRelus(2, anchors, Softening(torch.tensor([0.5, 3.0]))):
+    with SoftRelus(2, anchors, Softening(torch.tensor(2.0), torch.tensor(-0.5))):
         output = relu(clean + moves)
-    widths = moves.abs() * torch.where(pull > 0, 3.0, 0.5)
+    widths = moves.abs() * torch.where(pull > 0, 1.0, 1 / 3)
     assert torch.equal(output, (clean + moves).relu())
     torch.testing.assert_close(torch.autograd.grad(output, clean, pull)[0], pull * ((clean + moves) / widths).sigmoid())
 

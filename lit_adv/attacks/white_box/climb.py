@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lit_adv.attacks.white_box.regions import Region
 from lit_adv.attacks.white_box.soft import Softening, SoftRelus
 from lit_adv.core.draws import Draws
 from lit_adv.core.per_image import unit_mean
@@ -26,8 +27,10 @@ _STEPS_PER_SHAKE = 5
 class Style:
     #: The first step, in units of eps.
     step_size: float
-    #: How soft the ReLUs are at first: see `Softening.widths`.
+    #: The first width of the ReLUs' gates, in units of how far their inputs have moved.
     softness: float
+    #: The power by which that width falls.
+    fall: float = 1.0
     momentum: float = 0.0
     #: Whether the ReLUs' gates are shifted at random, which lets the climb leave a local maximum.
     shaken: bool = False
@@ -40,9 +43,10 @@ class Course:
         self.style, count = style, torch.arange(steps, device=job.images.device)
         time = count.to(job.images.dtype) / steps
         self.step_sizes = style.step_size * (1 + (math.pi * time).cos()) / 2
-        fading = style.softness * (1 - time / 0.7).clamp(min=0)
+        fading = style.softness * (1 - time / 0.7).clamp(min=0) ** style.fall
         # Lowering a unit is a concave problem, which needs less smoothing at first, and a little to the end.
-        self.widths = torch.stack([0.3 * fading + 0.03, fading + 0.005], 1)
+        lowering, raising = 1 / (0.3 * fading + 0.03), 1 / (fading + 0.005)
+        self.slopes, self.tilts = (raising + lowering) / 2, (raising - lowering) / (raising + lowering)
         #: Of the softmax that weighs the rivals, in units of the logits' standard deviation.
         self.temperatures = 0.3 - 0.25 * time
         self.shakes = Draws(count // _STEPS_PER_SHAKE).at(job.surrogate.seed).at(job.steps_done).keys
@@ -70,7 +74,8 @@ class SoftMargin(Objective):
         shake = Draws(course.shakes[step]) if course.style.shaken else None
         if self.is_clean:
             self.anchors.clear()
-        with SoftRelus(len(images), self.anchors, None if self.is_clean else Softening(course.widths[step], shake)):
+        softening = None if self.is_clean else Softening(course.slopes[step], course.tilts[step], shake)
+        with SoftRelus(len(images), self.anchors, softening):
             logits = self.job.surrogate.logits(images)
         seen = logits.detach()
         gaps = seen - seen.gather(1, self.job.classes[:, None])
@@ -88,8 +93,8 @@ class SoftMargin(Objective):
 class Falling(Update):
     """Steepest steps of the course's sizes. Afterwards `variable` is where the climb can go on from."""
 
-    def __init__(self, course: Course, first: int, eps: float) -> None:
-        self.sizes, self.momentum = eps * course.step_sizes, course.style.momentum
+    def __init__(self, course: Course, first: int, region: Region) -> None:
+        self.sizes, self.momentum, self.region = course.step_sizes, course.style.momentum, region
         self.step = self.sizes.new_full((1,), first, dtype=torch.long)
 
     def start(self, variable: Tensor) -> None:
@@ -98,6 +103,6 @@ class Falling(Update):
     def __call__(self, variable: Tensor, gradient: Tensor, space: Space) -> Tensor:
         if self.momentum:
             gradient = self.velocity.mul_(self.momentum).add_(unit_mean(gradient))
-        moved = variable.addcmul(self.sizes[self.step], space.steepest(gradient))
+        moved = self.region.stepped(variable, gradient, self.sizes[self.step])
         self.step += 1
         return moved

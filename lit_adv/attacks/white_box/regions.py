@@ -32,6 +32,10 @@ class Region(Space):
     def random_shift(self, draws: Draws) -> Tensor:
         raise NotImplementedError
 
+    def stepped(self, variable: Tensor, gradient: Tensor, size: Tensor) -> Tensor:
+        """After a step of `size` times eps up the gradient, and before the projection."""
+        return variable.addcmul(size, self.steepest(gradient), value=self.eps)
+
     def render(self, variable: Tensor) -> tuple[Tensor, PullBack]:
         return self.round_inside(variable, self.clean), lambda gradient: gradient
 
@@ -63,6 +67,13 @@ class Sphere(Region):
 
     def steepest(self, gradient: Tensor) -> Tensor:
         return unit_l2(gradient)
+
+    def stepped(self, variable: Tensor, gradient: Tensor, size: Tensor) -> Tensor:
+        # Pixels at 0 or 1 that cannot follow the gradient would use up the step's length.
+        blocked = (gradient.sign() + 1) / 2 == variable
+        moved = super().stepped(variable, gradient.masked_fill(blocked, 0), size)
+        # Outwards, so that the projection lands on the sphere even where much of the step is clipped.
+        return self.clean.lerp(moved, 2.0)
 
     def project(self, variable: Tensor) -> Tensor:
         """The nearest point. Scaling first and clipping after would waste what the clipping takes off."""

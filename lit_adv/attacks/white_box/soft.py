@@ -25,8 +25,10 @@ _SHAKE = 3.0
 class Softening:
     """How one pass treats its ReLUs."""
 
-    #: The gates' width for units that the loss wants lower, and for those it wants higher, in units of a layer's move.
-    widths: Tensor
+    #: A gate is sigmoid(slope × input / move), where the move is how far the layer's inputs are from the clean ones.
+    slope: Tensor
+    #: The slope is 1 + tilt times as steep for a unit that the loss wants higher, and 1 − tilt times for the others.
+    tilt: Tensor
     #: If given, one stream for all images, which shifts the gates of the units that the loss wants higher.
     shake: Draws | None = None
 
@@ -62,14 +64,12 @@ class SoftRelus(TorchFunctionMode):
 
     def _is_per_image(self, features: Tensor) -> bool:
         # In three dimensions, tokens may come before the batch.
-        return features.requires_grad and features.ndim in (2, 4) and len(features) == self.count
+        return features.requires_grad and features.ndim in (2, 4) and features.shape[0] == self.count
 
     def _soft(self, features: Tensor, move: Tensor, softening: Softening, inplace: bool) -> Tensor:
-        lower, higher = softening.widths.view(2).reciprocal()
-        slope = ((higher + lower) / 2 / move).clamp(max=torch.finfo(move.dtype).max)
+        slope = (softening.slope / move).clamp_(max=torch.finfo(move.dtype).max).to(move.dtype)
         shifts = softening.shake and softening.shake.at(self.layer).normal(*features.shape[1:]).to(features.dtype)
-        tilt = (higher - lower) / (higher + lower)
-        return _SoftRelu.apply(features, broadcast(slope, features), tilt, shifts, inplace)
+        return _SoftRelu.apply(features, broadcast(slope, features), softening.tilt, shifts, inplace)
 
 
 @lru_cache(maxsize=256)
@@ -79,8 +79,6 @@ def _sampled_units(shape: torch.Size, device: torch.device) -> tuple[Tensor, ...
 
 
 class _SoftRelu(torch.autograd.Function):
-    """The gate's slope is `slope` times 1 + `tilt` where the gradient is positive, and times 1 − `tilt` elsewhere."""
-
     @staticmethod
     def forward(
         ctx: FunctionCtx, features: Tensor, slope: Tensor, tilt: Tensor, shifts: Tensor | None, inplace: bool

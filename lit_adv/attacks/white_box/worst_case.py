@@ -17,6 +17,8 @@ from lit_adv.engine.tracker import Tracker
 from lit_adv.models.precision import Precision
 
 BOLD = Style(step_size=1.2, softness=1.2)
+#: An L2 budget may go to a few pixels, and so move a unit much further than an even perturbation shows.
+WIDE = Style(step_size=1.2, softness=20.0, fall=2.0)
 SHAKEN = Style(step_size=0.5, softness=0.7, momentum=0.6, shaken=True)
 FINE = Style(step_size=0.25, softness=0.2, momentum=0.3)
 
@@ -44,13 +46,14 @@ _ROUNDS = [
     Round(0.4, 8, (3, 4, 5), probe=True),
     Round(0.25, 8, (6, 7, 8), probe=True),
     Round(0.25, 25, (0, 1, 2)),
-    Round(0.12, 40, (ANY, ANY)),
-    Round(0.12, 100, (0, 1, 2)),
+    Round(0.12, 80, (0, 1, 2, ANY)),
     Round(0.06, 40, (0,), FINE),
     Round(0.06, 50, (0, 0, 0, 1, 2, 3), probe=True),
-    Round(0.04, 150, (0, 0, 0, 1), SHAKEN),
-    Round(0.03, 100, (0,), FINE),
+    Round(0.04, 120, (0, 0, 0, 1), SHAKEN),
+    Round(0.02, 80, (0,), FINE),
 ]
+#: In L2 the bold rounds are wide, which takes more steps.
+_L2_ROUNDS = [replace(each, style=WIDE, steps=max(each.steps, 16)) if each.style is BOLD else each for each in _ROUNDS]
 #: Each level of effort goes through the rounds once more, with their bounds and steps multiplied so.
 _EFFORTS = [(1.0, 1), (2.5, 2), (4.0, 4)]
 
@@ -66,7 +69,7 @@ class WorstCase(MarginAttack):
         return [
             replace(each, bound=each.bound * wider, steps=each.steps * longer)
             for wider, longer in _EFFORTS[: self.effort]
-            for each in _ROUNDS
+            for each in (_L2_ROUNDS if self.norm == "l2" else _ROUNDS)
         ]
 
     @property
@@ -135,7 +138,7 @@ class _Ascent:
         region = self.attack.region(None if reached is None else reached[rows])
         anchors = None if is_clean else [layer[rows] for layer in self.anchors]
         objective = SoftMargin(course, steps.start, rivals, self.gaps[rows], anchors)
-        update, tracker = Falling(course, steps.start, region.eps), Tracker(job.images)
+        update, tracker = Falling(course, steps.start, region), Tracker(job.images)
         job.surrogate.restart()
         run(Phase(len(steps), region, objective, update, estimator=Mean(self.standings.draws), tracker=tracker), job)
 
