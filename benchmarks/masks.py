@@ -54,7 +54,7 @@ def jpeg(images: Tensor) -> Tensor:
     decoded = []
     for pixels in (images.detach() * 255).round().byte().permute(0, 2, 3, 1).numpy():
         Image.fromarray(pixels.squeeze()).save(file := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
-        decoded.append(np.atleast_3d(Image.open(file)))
+        decoded.append(np.atleast_3d(np.array(Image.open(file))))
     return torch.from_numpy(np.stack(decoded)).permute(0, 3, 1, 2) / 255
 
 

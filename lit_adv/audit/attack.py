@@ -72,7 +72,7 @@ class Audit(Attack):
     def default_batch_size(self) -> int:
         # Most images break early, and those that hold should still fill a pass. Queries take too long for that.
         passes = 1 if self.attacker and "answers" in self.attacker.plan.means else 4
-        return min(passes * rows_in_pass(self.task.probe), 256) if self.task else 16
+        return min(passes * rows_in_pass(self.task.probe, self.members), 256) if self.task else 16
 
     def images_at_once(self, images: Tensor) -> int:
         return len(images)

@@ -1,18 +1,20 @@
 """The known checks of an evaluation (Carlini et al. 2019), run on a sample. They decide what every image gets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lit_adv.attacks.white_box.margin import rows_in_pass
 from lit_adv.audit.judge import VOTES
 from lit_adv.audit.means import Attacker, listed
 from lit_adv.audit.opened import find_opening, margin_gradient
 from lit_adv.audit.schema import Check, Means
 from lit_adv.audit.trial import Trial
+from lit_adv.core.errors import first_line, is_out_of_memory
 from lit_adv.core.per_image import broadcast
 from lit_adv.core.pixels import quantise
 from lit_adv.engine.job import Job
@@ -24,7 +26,10 @@ _HUGE = 0.5
 _QUERIES, _QUERIES_IN_DOUBT = 200, 1000
 _SAME_DIRECTION = 0.99
 _HALVINGS, _REPEATS = 6, 4
+# A traced pass keeps a copy of every activation.
+_TRACED_PIXELS = 4 * 224**2
 _SPENT_MORE = "Every image that held got more effort, and any queries and surrogates that were allowed."
+T = TypeVar("T")
 
 
 def sample_size(images: int) -> int:
@@ -39,6 +44,7 @@ class Examination:
         self.balls = [ball for ball in balls if ball.eps] or list(balls)
         self.model, self.plan = attacker.model, attacker.plan
         self._in_reserve: list[Means] = []
+        self._refusal = ""
 
     def run(self) -> bool:
         """Returns whether gradients alone cannot be trusted."""
@@ -102,14 +108,16 @@ class Examination:
 
     def _gradients(self) -> Check:
         """Each gradient that can be had is used, unless it is the same as one before it."""
-        plan, job = self.plan, self._first(max(2, min(rows_in_pass(self.sample.images) // 2, 32)))
-        plan.opening = opening = find_opening(self.model, job.images)
-        candidates: list[Means] = ["gradient"] if self.model.offer(job.images) >= Offer.GRADIENTS else []
+        shape = self.model.traits(self.sample.images).input_shape
+        plan, job = self.plan, self._first(max(2, _TRACED_PIXELS // math.prod(shape[1:])))
+        plan.opening = opening = self._unless_refused(partial(find_opening, self.model, job.images))
+        offer = self._unless_refused(partial(self.model.offer, job.images))
+        candidates: list[Means] = ["gradient"] if offer and offer >= Offer.GRADIENTS else []
         candidates += ["through"] if opening else []
         candidates += ["bypass"] if opening and opening.response else []
         found: dict[Means, Tensor] = {}
         for means in candidates:
-            gradient = margin_gradient(self.attacker.seen_by(means), job)
+            gradient = self._unless_refused(partial(margin_gradient, self.attacker.seen_by(means), job))
             if gradient is not None and not any(_same_direction(gradient, other) for other in found.values()):
                 found[means] = gradient
         plan.work += len(job.images) * (len(candidates) + 2)
@@ -121,7 +129,7 @@ class Examination:
 
         if not plan.means:
             found_none = "The model gives no gradient, and none could be passed through it."
-            return Check(name="gradient", fired=True, found=found_none)
+            return Check(name="gradient", fired=True, found=found_none + self._refusal)
         flat = int((~found["gradient"].flatten(1).any(1)).sum()) if "gradient" in found else len(job.images)
         if plan.means == ["gradient"] and not flat:
             return Check(name="gradient", fired=False, found="The gradient reaches the pixels, and no step hides it.")
@@ -132,6 +140,16 @@ class Examination:
         met = f" Found in it: {', '.join(opening.masks)}." if opening and opening.masks else ""
         response = f"It was attacked by {listed(plan.means)}."
         return Check(name="gradient", fired=True, found=fault + met, response=response)
+
+    def _unless_refused(self, work: Callable[[], T]) -> T | None:
+        try:
+            return work()
+        # A user's code may refuse a gradient with any error. The model is then audited by other means.
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            self._refusal = f" The attempt ended in: {first_line(error)}"
+            return None
 
     def _huge_eps(self) -> Check:
         job, largest = self._first(max(4, len(self.sample.images) // 4)), self.balls[-1]
@@ -177,6 +195,6 @@ class Examination:
 
 def _same_direction(first: Tensor, second: Tensor) -> bool:
     # In float64, because a saturated model's gradient can be too small to square.
-    rows = [each.flatten(1).double() for each in (first, second)]
-    both_flat = ~(rows[0].any(1) | rows[1].any(1))
-    return bool(((F.cosine_similarity(*rows, eps=1e-300) > _SAME_DIRECTION) | both_flat).all())
+    first, second = first.flatten(1).double(), second.flatten(1).double()
+    both_flat = ~(first.any(1) | second.any(1))
+    return bool(((F.cosine_similarity(first, second, eps=1e-300) > _SAME_DIRECTION) | both_flat).all())

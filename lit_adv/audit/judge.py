@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lit_adv.attacks.white_box.margin import margin
 from lit_adv.audit.schema import Answer
 from lit_adv.engine.job import Job
+from lit_adv.engine.judged import margin
 from lit_adv.models.classifier import Classifier
 
 #: A random model is right on an image if it gives the label in most of so many draws.

@@ -110,6 +110,6 @@ class Attacker:
     def _ask(self, job: Job, ball: Ball, queries: int, hint: Tensor) -> Attempt:
         surrogate = Surrogate([self.model], [[]], "fp32", job.images, Offer.PREDICTIONS, self.seed)
         job, draws = replace(job, surrogate=surrogate), _DRAWS if self.plan.is_random else 1
-        parts = torch.arange(len(hint), device=hint.device).split(rows_in_pass(hint))
+        parts = torch.arange(len(hint), device=hint.device).split(rows_in_pass(hint, [self.model]))
         images = [search_answers(job.part(rows), ball, queries // draws, hint[rows], draws) for rows in parts]
         return Attempt(torch.cat(images), surrogate.cost.work, surrogate.cost.forward_passes)

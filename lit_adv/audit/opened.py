@@ -1,28 +1,23 @@
 """A masked model as the attack sees it: the same values, with the logits and the gradient that it hides."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional as F
 
-from lit_adv.attacks.white_box.margin import margin
 from lit_adv.audit.schema import Kernel, Opening
 from lit_adv.audit.through import Through
 from lit_adv.core.draws import Draws
-from lit_adv.core.errors import is_out_of_memory
 from lit_adv.core.host import seeded
 from lit_adv.core.per_image import total
 from lit_adv.core.pixels import straight_through
 from lit_adv.engine.job import Job
+from lit_adv.engine.judged import margin
 from lit_adv.models.classifier import Classifier
 
 # On this share of the sample, what is taken for the logits must give the model's own answer.
 _AGREEMENT = 0.75
 _RESPONSE_SIDE, _FITTED_PIXELS = 5, 50_000
-T = TypeVar("T")
 
 
 class Opened:
@@ -76,16 +71,13 @@ def fresh_draws(model: Classifier, images: Tensor) -> Draws | None:
 
 def find_opening(model: Classifier, images: Tensor) -> Opening | None:
     """Where the model's logits are, and how the pixels reach its first learned layer. None if it is sealed."""
-    return _attempt(lambda: _find_opening(model, images))
 
-
-def _find_opening(model: Classifier, images: Tensor) -> Opening | None:
-    def trace(opening: Opening, shown: Tensor) -> tuple[Through, Tensor, Tensor]:
+    def trace(opening: Opening, shown: Tensor, backward: bool = False) -> tuple[Through, Tensor, Tensor]:
         with seeded(0, images.device), torch.enable_grad():
-            return *Opened(model, opening, False).trace(shown := shown.detach().requires_grad_()), shown
+            return *Opened(model, opening, False).trace(shown := shown.detach().requires_grad_(), backward), shown
 
     opening = Opening()
-    mode, _, traced = trace(opening, images)
+    mode, _, traced = trace(opening, images, backward=True)
     if mode.entry is not None:
         opening.mix = _fit_kernel(images, mode.entry, 1)
         draws = Draws.for_images(images, 0).at("front")
@@ -96,7 +88,10 @@ def _find_opening(model: Classifier, images: Tensor) -> Opening | None:
     opened, answers, _ = trace(opening, images)
     opening.masks = sorted(opened.masks)
     for scores in reversed(opened.matrices):
-        if len(scores) == len(images) and (_two_sided(scores).argmax(1) == answers).float().mean() >= _AGREEMENT:
+        if (
+            len(scores) == len(images)
+            and (_two_sided(scores).argmax(1).to(answers) == answers).float().mean() >= _AGREEMENT
+        ):
             alike = _of_shape(opened.matrices, *scores.shape)
             index = next(index for index, each in enumerate(alike) if each is scores)
             # Back to before any softmax or rounding, for as long as the classes keep their order.
@@ -107,28 +102,14 @@ def _find_opening(model: Classifier, images: Tensor) -> Opening | None:
     return None
 
 
-def _attempt(work: Callable[[], T]) -> T | None:
-    try:
-        return work()
-    # A user's code may refuse a gradient with any error. The model is then audited by queries.
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        return None
-
-
 def margin_gradient(model: Classifier, job: Job) -> Tensor | None:
-    """Under fixed draws. None where there is no gradient at all."""
-
-    def gradient() -> Tensor | None:
-        images = job.images
-        with model.in_use(), seeded(0, images.device), torch.enable_grad():
-            plain, traced = model.traits(images).plain, images.detach().requires_grad_()
-            logits = plain.run(model.inputs(traced, fresh_draws(model, images)))[0]
-            found = torch.autograd.grad(margin(logits, job).sum(), traced)[0]
-        return found if found.any() and found.isfinite().all() else None
-
-    return _attempt(gradient)
+    """Under fixed draws. None if it is zero for every image, or not finite."""
+    images = job.images
+    with model.in_use(), seeded(0, images.device), torch.enable_grad():
+        plain, traced = model.traits(images).plain, images.detach().requires_grad_()
+        logits = plain.run(model.inputs(traced, fresh_draws(model, images)))[0]
+        found = torch.autograd.grad(margin(logits, job).sum(), traced)[0]
+    return found if found.any() and found.isfinite().all() else None
 
 
 def _of_shape(matrices: list[Tensor], rows: int, width: int) -> list[Tensor]:

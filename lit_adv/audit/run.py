@@ -107,7 +107,7 @@ class AuditRun(Evaluation):
 
     def _take_up_plan(self) -> None:
         plan = self._stored_plan()
-        self.audit.attacker = plan and self._following(plan)
+        self.audit.attacker = self._following(plan) if plan else None
         if not self.audit.attacker:
             raise RunError(f"Not every rank can read {self.folder.path / PLAN} and load the surrogates that it names.")
 

@@ -12,7 +12,7 @@ from lit_adv.audit.run import PAGE
 from lit_adv.audit.summary import summary_table
 from lit_adv.cli.arguments import PARSER_OPTIONS, plain_errors
 from lit_adv.cli.test import default_folder
-from lit_adv.cli.trainer import TRAINER_DEFAULTS, attach
+from lit_adv.cli.trainer import LAUNCH, TRAINER_DEFAULTS, attach
 from lit_adv.core.errors import InputError
 from lit_adv.data.module import ImageNetSubset
 from lit_adv.models.sharing import shared_models
@@ -85,7 +85,7 @@ def audit(arguments: Sequence[str]) -> None:
         run = AuditRun(given.out or default_folder(attack, selection), given.min_accuracy)
         run.makes_way = not given.out
         attach(trainer, run, "Audit")
-        if trainer.is_global_zero and trainer.num_nodes == 1:
+        if trainer.is_global_zero and trainer.num_nodes == 1 and not LAUNCH:
             # Before the other ranks start, so that a mistake costs no launch.
             run.open(attack, data, trainer.strategy.root_device)
         trainer.test(attack, datamodule=data, verbose=False)

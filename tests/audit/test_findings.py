@@ -1,4 +1,5 @@
 import pytest
+import timm
 import torch
 from torch import nn
 
@@ -35,7 +36,7 @@ def holding(findings, eps=EPS):
     return sum(each.holds(eps) for each in findings)
 
 
-@pytest.mark.parametrize("name", [name for name in masks(NET) if not name.startswith("sealed")])
+@pytest.mark.parametrize("name", [name for name in masks(NET) if not name.startswith(("sealed", "noise"))])
 def test_a_masked_model_is_reported_as_an_adaptive_attack_finds_it(name):
     masked = masks(NET)[name]
     plan, findings, _ = audited(masked.model)
@@ -44,8 +45,13 @@ def test_a_masked_model_is_reported_as_an_adaptive_attack_finds_it(name):
     assert fired(plan) or name in ("none", "logits × 100")
 
 
-def test_an_honest_model_gets_one_attack_and_no_query():
-    plan, findings, _ = audited(NET)
+@pytest.mark.parametrize("architecture", ["test_vit", "test_efficientnet"])
+def test_an_honest_model_gets_one_attack_and_no_query(architecture):
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        size = {"img_size": 16, "patch_size": 4, "depth": 1} if "vit" in architecture else {}
+        model = timm.create_model(architecture, num_classes=4, **size).eval()
+    plan, findings, _ = audited(model, 32 / 255, IMAGES[:2], model(IMAGES[:2]).argmax(1))
     assert plan.means == ["gradient"] and not fired(plan)
     assert not any(spent.queries for each in findings for spent in each.spent)
 
@@ -71,6 +77,14 @@ def test_a_sealed_model_is_broken_by_queries_within_their_budget(name):
     assert (
         sum(each.spent[0].queries for each in findings) > 0 and max(each.spent[0].queries for each in findings) <= 200
     )
+
+
+def test_the_error_that_kept_a_model_sealed_is_told():
+    def refusing(images):
+        assert not images.requires_grad, "no gradients here"
+        return NET(images)
+
+    assert "no gradients here" in audited(refusing, images=IMAGES[:2], labels=LABELS[:2])[0].checks[2].found
 
 
 def test_without_a_gradient_or_queries_there_is_no_figure():
@@ -108,15 +122,18 @@ def test_an_image_without_a_gradient_is_queried_though_the_sample_had_none_like_
 def test_flips_by_chance_are_no_breaks():
     def guessing(images):
         # The label in 7 draws of 10, whatever the pixels.
-        return (
-            1e-6 * NET(images)
-            + torch.rand(len(images), 1) * torch.tensor([1, 0, -9, -9])
-            + torch.tensor([0, 0.3, -1, -1])
-        )
+        return (torch.rand(len(images)) > 0.7).long()
 
-    plan, findings, _ = audited(guessing, images=IMAGES[:6], labels=0 * LABELS[:6], queries=0)
+    plan, findings, _ = audited(guessing, images=IMAGES[:6], labels=0 * LABELS[:6], queries=24)
     assert plan.is_random and holding(findings) == 6
-    assert all(0.5 < each.clean.confidence < 0.9 for each in findings)
+    assert all(0.5 < each.clean.confidence < 0.9 and each.spent[0].queries for each in findings)
+
+
+def test_a_noisy_model_is_broken_where_the_quiet_one_is():
+    quiet = audited(NET, 24 / 255, IMAGES[:3], LABELS[:3])[1]
+    plan, findings, _ = audited(lambda x: NET(x + 0.05 * torch.randn_like(x)), 24 / 255, IMAGES[:3], LABELS[:3])
+    assert plan.is_random and any(each.right for each in findings)
+    assert holding(findings, 24 / 255) == holding(quiet, 24 / 255) == 0
 
 
 def test_faint_noise_behind_bare_classes_is_noticed():
