@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from jsonargparse import ArgumentParser, Namespace
 from lightning.pytorch import Trainer
@@ -55,9 +55,7 @@ def _parser() -> ArgumentParser:
     parser.add_argument(
         "--out", type=str | None, help="Gets one run folder per cell, and report/. By default in runs/."
     )
-    parser.add_argument(
-        "--model", type=dict[str, Any], default={}, help="As --model.steps 20, for every attack that has it."
-    )
+    parser.add_argument("--model", type=dict, default={}, help="As --model.steps 20, for every attack that has it.")
     parser.add_class_arguments(ImageNetSubset, "data", instantiate=False)
     add_evaluation(parser)
     parser.add_class_arguments(Trainer, "trainer", fail_untyped=False)
