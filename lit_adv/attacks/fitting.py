@@ -16,7 +16,7 @@ from lit_adv.data.dataset import SampleSet
 from lit_adv.data.module import ImageNetSubset
 from lit_adv.data.samples import Shape
 from lit_adv.models.classifier import Classifier
-from lit_adv.models.heads import fit_head, frozen_features, with_fitted_head
+from lit_adv.models.heads import as_backbone, fit_head, frozen_features, with_fitted_head
 from lit_adv.models.preprocessing import sides
 
 _FITTED_PER_CLASS, _FEWEST_FITTED, _MOST_FITTED = 32, 256, 2048
@@ -151,18 +151,19 @@ def with_head(model: Classifier, data: ImageNetSubset, fit: Fit, targeted: bool)
         )
 
     def fitted() -> tuple[Classifier, float, int]:
+        backbone = as_backbone(model, probe)
         features, labels, digest = [], [], hashlib.sha256()
         for _, batch in examples.readable(range(len(examples))):
-            features.append(frozen_features(model, batch.images.to(probe.device)))
+            features.append(frozen_features(backbone, batch.images.to(probe.device)))
             labels.append(batch.labels)
             digest.update(batch.images.numpy().tobytes() + batch.labels.numpy().tobytes())
         if not labels or len(torch.cat(labels).unique()) < 2:
             raise InputError(f"Too few of the images can be read to fit a head for {model.name}.")
-        head = fit_head(model, probe, torch.cat(features), torch.cat(labels), len(names), digest.hexdigest()[:16])
-        return with_fitted_head(model, head), head.held_out_accuracy, sum(map(len, labels))
+        head = fit_head(backbone, probe, torch.cat(features), torch.cat(labels), len(names), digest.hexdigest()[:16])
+        return with_fitted_head(backbone, head), head.held_out_accuracy, sum(map(len, labels))
 
     headed, accuracy, count = model.remember(("head", fit.dataset.key), fitted)
     return headed.renamed(model.name), (
-        f"{model.name} does not give the data's {len(names)} classes, so a linear head was fitted to its frozen "
-        f"features on {count} labelled images. Left out in turn, {accuracy:.0%} of them are classified rightly."
+        f"{model.name} does not give the data's {len(names)} classes ({some(names)}), so a linear head was fitted "
+        f"to its frozen features on {count} labelled images. It gets {accuracy:.0%} right when each is left out."
     )

@@ -1,7 +1,7 @@
 """Fits the data and the models to each other, and checks that they do fit."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -49,8 +49,12 @@ class Task:
     targets: list[Classifier]
     #: One image of the attacked shape, on the device.
     probe: Tensor
-    #: What was assumed or found, in sentences for the user.
-    notes: list[str] = field(default_factory=list)
+    model_notes: list[str]
+
+    @property
+    def notes(self) -> list[str]:
+        """What was assumed or found, in sentences for the user."""
+        return list(dict.fromkeys([*self.data.catalog.notes, *self.model_notes]))
 
     @property
     def shape(self) -> Shape:
@@ -124,5 +128,4 @@ def _new_task(data: ImageNetSubset, given: Given) -> Task:
         elif data.check_labels and model in fit.targets:
             notes += disagreement(trial, model, surrogates[0])
     assumed = (assumptions(model, dataset.framing.shape) for model in (*fit.surrogates, *fit.targets) if model.assumed)
-    notes = list(dict.fromkeys([*data.catalog.notes, *assumed, *notes]))
-    return Task(data, given, dataset, surrogates, fit.targets, fit.probe, notes)
+    return Task(data, given, dataset, surrogates, fit.targets, fit.probe, [*assumed, *notes])

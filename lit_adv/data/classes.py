@@ -13,6 +13,8 @@ from lit_adv.data.images import name_key
 from lit_adv.data.label_file import WNID, Label
 
 IMAGENET_CLASSES = 1000
+# A larger label is an identifier, and no class number.
+_MOST_GUESSED = 100_000
 
 
 @cache
@@ -69,7 +71,8 @@ class Classes:
         elif outputs == IMAGENET_CLASSES:
             order = list(_imagenet())
         else:
-            order = [str(index) for index in range(outputs or max(2, max(numbers, default=0) - base + 1))]
+            guessed = min(max(2, max(numbers, default=0) - base + 1), _MOST_GUESSED)
+            order = [str(index) for index in range(outputs or guessed)]
         self.names = [_shown(name) for name in order]
         #: The names, but wnids where there are any: two of ImageNet's classes are called 'crane'.
         self.keys = [

@@ -7,9 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from lit_adv.core.errors import InputError, some
+from lit_adv.core.files import REPORT_MARKER
 from lit_adv.data.catalog import PREDICTED, Catalog, Request
 from lit_adv.data.cifar import cifar_kind, read_cifar
-from lit_adv.data.images import REPORT_MARKER, find_files, find_images
+from lit_adv.data.images import find_files, find_images
 from lit_adv.data.layouts import joined, labelled_by_layout
 from lit_adv.data.mnist import IMAGES_FILE, read_mnist
 from lit_adv.data.npz import read_npz

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from lit_adv.core.errors import InputError, first_line
-from lit_adv.core.files import RUN_MARKER
+from lit_adv.core.files import REPORT_MARKER, RUN_MARKER
 from lit_adv.data.appearance import as_seen, is_grey
 
 PHOTOS = Path(__file__).parent / "photos"
@@ -22,8 +22,6 @@ SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".
 #: Photographs that Pillow cannot decode. They are listed, so that they are refused by name and not passed over.
 SUFFIXES |= {".heic", ".heif"}
 MAX_PIXELS = 80_000_000
-#: The file that marks a report, whose images are outputs.
-REPORT_MARKER = ".lit-adv-report"
 _FORMATS = ["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM"]
 
 Resize = Literal["crop", "squash"]

@@ -19,6 +19,8 @@ SEPARATORS = ",;\t| "
 _LINES_BEFORE_TABLE = 50
 _SUFFIX = f"(?:{'|'.join(map(re.escape, sorted(SUFFIXES)))})"
 _FILE = re.compile(rf".+{_SUFFIX}|(.*/)?n\d{{8}}/[\w-]+", re.IGNORECASE)
+# More words are a caption.
+_CLASS_NAME = re.compile(r"[^\W\d][\w-]*( [\w-]+){0,2}")
 _FILE_THEN_REST = re.compile(rf'(.+{_SUFFIX}"?)\s+(\S.*)', re.IGNORECASE)
 
 # Column titles in lower case without punctuation, best first.
@@ -147,7 +149,7 @@ def _without_header(path: Path, lines: list[tuple[int, str]]) -> LabelFile:
 
 
 def _is_row(cells: list[str]) -> bool:
-    named_class = len(cells) == 2 and _FILE.fullmatch(cells[0]) and cells[1].replace("_", "").replace(" ", "").isalpha()
+    named_class = len(cells) == 2 and _FILE.fullmatch(cells[0]) and _CLASS_NAME.fullmatch(cells[1])
     return len(cells) > 1 and (_is_class(cells[1]) or bool(named_class))
 
 

@@ -1,7 +1,11 @@
 """Other shapes than ImageNet's, and surrogates with other classes than the data's."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
+import timm
 import torch
 from lightning.pytorch import Trainer
 from PIL import Image
@@ -160,3 +164,38 @@ def test_a_head_is_the_weighted_ridge_solution_and_its_accuracy_is_held_out():
     assert torch.allclose(ours / ours.norm(), theirs / theirs.norm(), atol=1e-4)
     held_out = [solved(torch.arange(36) != row)[row].argmax() == labels[row] for row in range(36)]
     assert head.held_out_accuracy == pytest.approx(sum(held_out) / 36) and head.held_out_accuracy < 0.9
+
+
+def test_a_sweep_from_public_surrogates_inside_the_root_repeats_from_its_config(world, cli, tmp_path):
+    root = shutil.copytree(world.root, tmp_path / "data")
+    shutil.rmtree(root / "bee")
+    (tmp_path / "classes.txt").write_text("ant\nbee\ncat\ndog\n")
+    torch.manual_seed(0)
+    torch.save(timm.create_model("test_resnet", num_classes=1000).state_dict(), tmp_path / "public.pt")
+    grid = {"attacks": ["FGSM"], "surrogates": ["test_resnet@public.pt:name=public", world.surrogate]}
+    (tmp_path / "grid.yaml").write_text(json.dumps(grid))
+    options = ["--data.root", root, "--data.classes", "classes.txt", "--data.size", "32x36", "--out", root / "sweep"]
+    command = ["sweep", "grid.yaml", *options, "--eval.targets", world.surrogate, "--trainer.accelerator", "cpu"]
+    assert "a linear head was fitted" in " ".join(cli(command).err.split())
+    assert "2 of 2 cells are already finished" in cli(command).err
+    (cell,) = (root / "sweep").glob("*public*")
+    cli("test", "--config", cell / "config.yaml", "--out", "again")
+    assert contents(tmp_path / "again" / "images") == contents(cell / "images")
+    assert Image.open(cell / "images" / "dog" / "11.png").size == (36, 32)
+
+
+def test_a_head_reads_what_enters_the_last_layer_unless_more_follows_it():
+    def width(network):
+        return heads.frozen_features(heads.as_backbone(Classifier(network), pictures(1)), pictures(1)).shape[1]
+
+    assert (width(Net(classes=20)), width(nn.Sequential(Net(classes=20), nn.Tanh()))) == (54, 20)
+
+
+@pytest.mark.parametrize("scale", [0.1, 1, 100])
+def test_leads_follow_their_formula_in_value_and_gradient(scale):
+    scores = (scale * torch.randn(9, 5, generator=torch.Generator().manual_seed(0)).double()).requires_grad_()
+    sharp = heads.SHARPNESS * scores
+    plain = (sharp - (sharp[:, None] - 1e9 * torch.eye(5)).logsumexp(2)) / (2 * heads.SHARPNESS)
+    ours = heads.leads(scores)
+    assert torch.allclose(ours, plain) and torch.equal(ours.argmax(1), scores.argmax(1))
+    assert torch.allclose(*(torch.autograd.grad(each[:, 0].sum(), scores)[0] for each in (ours, plain)))

@@ -334,7 +334,8 @@ def test_a_faulty_dataset_is_named(given, cause, monkeypatch):
 def test_a_trainer_takes_them_with_and_without_evaluation(tmp_path):
     def run(name, *callbacks):
         trainer = Trainer(accelerator="cpu", callbacks=list(callbacks), logger=False, enable_progress_bar=False)
-        return trainer.test(FGSM(Net(classes=3)), GIVEN[name], verbose=False)
+        (metrics,) = trainer.test(FGSM(Net(classes=3), eps=0.3), GIVEN[name], verbose=False)
+        return metrics["clean_accuracy"], metrics["accuracy"]
 
     assert run("dicts") == run("dataset") == run("shuffled, dropping", Evaluation(tmp_path))
     images = contents(tmp_path / "images")
