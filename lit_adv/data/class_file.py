@@ -9,7 +9,7 @@ from lit_adv.core.errors import InputError
 from lit_adv.data.label_file import read_lines, split_cells
 
 _TITLE = re.compile(r"((class|label|category|synset)[ _]?)?(names?|id|index)|class(es)?|labels?|category|wnid", re.I)
-_NUMBERED = re.compile(r"(\d+)(?:\.0+)?\s*[\s.:)=]\s*(\S.*)")
+_NUMBERED = re.compile(r"(\d+)(?:\.0+)?+\s*[\s.,:)=]\s*(\S.*)")
 
 
 def read_class_file(path: Path) -> list[str]:
@@ -43,11 +43,11 @@ def _from_lines(path: Path, lines: list[tuple[int, str]]) -> list[str]:
     separator = max(",;\t|", key=lambda mark: (sum(mark in text for _, text in lines), mark == ","))
     rows = [[cell for cell in cells if cell] for _, cells in split_cells(lines, separator)]
     # Whatever stands above a header is a title.
-    headers = [index for index, cells in enumerate(rows[:4]) if all(map(_TITLE.fullmatch, cells))]
+    headers = [index for index, cells in enumerate(rows[:4]) if _is_header(cells)]
     rows = rows[headers[-1] + 1 if headers else 0 :]
     if len(rows) == 1:
         return rows[0]
-    numbered = [list(match.groups()) for row in rows if (match := _NUMBERED.fullmatch(", ".join(row)))]
+    numbered = [list(match.groups()) for row in rows if row and (match := _NUMBERED.fullmatch(row[0]))]
     # Names such as '20 mph' and '30 mph' begin with a number too.
     if len(numbered) == len(rows) and any(number in ("0", "1") for number, _ in numbered):
         rows = numbered
@@ -56,6 +56,10 @@ def _from_lines(path: Path, lines: list[tuple[int, str]]) -> list[str]:
             return _in_order(path, [(int(float(row[number])), row[name]) for row in rows])
     # Further cells are synonyms, as in 'tench, Tinca tinca'.
     return [", ".join(row) for row in rows]
+
+
+def _is_header(cells: list[str]) -> bool:
+    return sum(bool(_TITLE.fullmatch(cell)) for cell in cells) >= min(2, len(cells))
 
 
 def _in_order(path: Path, pairs: list[tuple[int, str]]) -> list[str]:

@@ -25,7 +25,7 @@ def _imagenet() -> dict[str, str]:
 
 
 def _loosely(name: str) -> str:
-    return name_key(name).replace("_", " ").casefold().strip()
+    return " ".join(name_key(name).replace("_", " ").casefold().split())
 
 
 def _by_english_name(written: Sequence[str]) -> list[str] | None:

@@ -15,6 +15,7 @@ FORMS = {
     "numbered.txt": lambda names: "".join(f"{number}: {name}\n" for number, name in enumerate(names)),
     "from-one.txt": lambda names: "".join(f"{number} {name}\n" for number, name in enumerate(names, 1)),
     "pandas.csv": lambda names: ",name\n" + "".join(f"{number},{name}\n" for number, name in enumerate(names)),
+    "floats.csv": lambda names: "id,name,Remarks\n" + "".join(f"{at}.0,{name},seen\n" for at, name in enumerate(names)),
     "titled.csv": lambda names: (
         "My classes;\nClass name;ID\n" + "".join(f"{name};{number}\n" for number, name in [*enumerate(names)][::-1])
     ),
