@@ -4,7 +4,7 @@ import argparse
 import csv
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -20,7 +20,7 @@ import lit_adv
 from benchmarks.robust_models import MODELS, load
 
 #: How many of the first test images each model gets. AutoAttack takes seconds on every one that holds.
-COUNTS = {"mnist_trades": 100, "mnist_certified": 200, "mnist_cnn_a": 300, "cifar_cnn_a": 200}
+COUNTS = {"mnist_trades": 100, "mnist_certified": 200, "mnist_cnn_a": 600, "cifar_cnn_a": 200}
 #: MNIST test images that a solver has broken on mnist_cnn_a at eps 0.3.
 SOLVER_ONLY = [273, 1729, 2113, 2318, 2745, 2769, 3343, 3468, 4311, 4547]
 SOLVER_ONLY += [4868, 7071, 7799, 8049, 8258, 8374, 8578, 8702, 9697, 9711]
@@ -102,19 +102,20 @@ def resnet_case(folder: Path, count: int) -> Case:
 
 def cases(robust: Path, nips: Path | None) -> Iterator[Case]:
     yield from (robust_case(robust, name, slice(count)) for name, count in COUNTS.items())
-    cifar = robust_case(robust, "cifar_cnn_a", slice(100))
+    cifar = robust_case(robust, "cifar_cnn_a", slice(None))
     yield Case("cifar_cnn_a in L2", cifar.network, cifar.images, cifar.labels, 0.25, "l2")
     if nips:
         yield resnet_case(nips, 16)
 
 
 def compare(robust: Path, nips: Path | None) -> None:
-    peers, ratios = [], []
+    # What a process pays only once belongs to no model.
+    warm_up, ratios = robust_case(robust, "mnist_cnn_a", slice(2)), []
+    for attack in (theirs, ours):
+        attack(replace(warm_up, eps=0.6))
     for case in cases(robust, nips):
-        peers.append((case, theirs(case)))
-        print(f"{case.name}, {int(case.holds(case.images).sum())} clean. AutoAttack: {peers[-1][1]}", flush=True)
-    for case, peer in peers:
-        own = ours(case)
+        peer, own = theirs(case), ours(case)
+        print(f"{case.name}, {int(case.holds(case.images).sum())} clean. AutoAttack: {peer}")
         ratios.append((peer.work / own.work, peer.cpu_seconds / own.cpu_seconds, peer.wall_seconds / own.wall_seconds))
         missed = int((own.robust & ~peer.robust).sum())
         print(f"{case.name}. WorstCase: {own}. Broken only by AutoAttack: {missed}. {_times(*ratios[-1])}", flush=True)

@@ -70,21 +70,21 @@ class Sphere(Region):
 
     def stepped(self, variable: Tensor, gradient: Tensor, size: Tensor) -> Tensor:
         # Pixels at 0 or 1 that cannot follow the gradient would use up the step's length.
-        blocked = (gradient.sign() + 1) / 2 == variable
-        moved = super().stepped(variable, gradient.masked_fill(blocked, 0), size)
+        moved = super().stepped(variable, _room(variable, gradient).sign_().mul_(gradient), size)
         # Outwards, so that the projection lands on the sphere even where much of the step is clipped.
         return self.clean.lerp(moved, 2.0)
 
     def project(self, variable: Tensor) -> Tensor:
         """The nearest point. Scaling first and clipping after would waste what the clipping takes off."""
         shift, budget = variable - self.clean, (self.eps * _INSIDE) ** 2
-        room = torch.where(shift > 0, 1 - self.clean, self.clean).square()
+        room = _room(self.clean, shift).square_()
         squares, share = shift.square(), shift.new_zeros(len(shift))
         # Newton's method on the squared share. The norm is concave in it, so every iterate fits.
         for _ in range(4):
             scaled = squares * broadcast(share, squares)
             spare = (budget - total(torch.minimum(scaled, room))).clamp(min=0)
-            share = (share + spare / total(squares * (scaled < room)).clamp(min=1e-30)).clamp(max=1)
+            unclipped = (room - scaled).sign_().relu_().mul_(squares)
+            share = (share + spare / total(unclipped).clamp(min=1e-30)).clamp(max=1)
         return (self.clean + shift * broadcast(share.sqrt(), shift)).clamp(0, 1)
 
     def round_inside(self, images: Tensor, clean: Tensor) -> Tensor:
@@ -100,6 +100,11 @@ class Sphere(Region):
             return l2_norm(rounded(scale).clamp(low, high)) <= 255 * self.eps * _INSIDE
 
         return add_levels(clean, rounded(_largest(fits, levels.new_zeros(len(levels)), 2.0)))
+
+
+def _room(images: Tensor, direction: Tensor) -> Tensor:
+    """How far each pixel can go that way within [0, 1]. A CPU is faster with signs than with comparisons."""
+    return direction.sign().relu_().sub_(images).abs_()
 
 
 def _largest(fits: Callable[[Tensor], Tensor], low: Tensor, width: float, halvings: int = 10) -> Tensor:
