@@ -8,11 +8,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Literal
 
 import timm
 import torch
 from PIL import Image
 from pyautoattack import AutoAttack
+from pyautoattack.autopgd_base import APGDAttack
+from pyautoattack.square import SquareAttack
 from torch import Tensor, nn
 from torchvision import transforms
 
@@ -35,7 +38,7 @@ class Case:
     images: Tensor
     labels: Tensor
     eps: float
-    norm: str = "linf"
+    norm: Literal["linf", "l2"] = "linf"
 
     def holds(self, images: Tensor) -> Tensor:
         with torch.no_grad():
@@ -122,13 +125,27 @@ def compare(robust: Path, nips: Path | None) -> None:
     print(f"Geometric mean of the robust four. {_times(*map(geometric_mean, zip(*ratios[:4], strict=True)))}")
 
 
+def baselines(case: Case) -> None:
+    """Our APGD and Square beside the authors'."""
+    network, eps, norm = case.network, case.eps, case.norm
+    shared = {"eps": eps, "norm": norm.capitalize(), "seed": 0, "device": "cpu"}
+    attacks: dict[str, Attack] = {
+        "our APGD": lit_adv.APGD(network, eps=eps, norm=norm, rounding=False),
+        "their APGD": APGDAttack(network, n_iter=100, **shared).perturb,
+        "our Square": lit_adv.Square(network, eps=eps, norm=norm, rounding=False, queries=1000),
+        "their Square": SquareAttack(network, n_queries=1000, resc_schedule=False, **shared).perturb,
+    }
+    for name, attack in attacks.items():
+        print(f"{norm}, {name}: {measure(case, attack)}", flush=True)
+
+
 def _times(work: float, cpu: float, wall: float) -> str:
     return f"Times less: work {work:.0f}, CPU {cpu:.0f}, clock {wall:.0f}."
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["compare", "trades", "solver"])
+    parser.add_argument("part", choices=["compare", "trades", "solver", "baselines"])
     parser.add_argument("robust", type=Path, help="the folder of state dicts and test images")
     parser.add_argument("--nips", type=Path, help="the NIPS 2017 images, for ResNet-50")
     options = parser.parse_args()
@@ -138,6 +155,9 @@ def main() -> None:
     elif options.part == "trades":
         result = ours(case("mnist_trades", slice(None)))
         print(f"WorstCase: {result}. By halves: {[int(half.sum()) for half in result.robust.chunk(2)]}")
+    elif options.part == "baselines":
+        baselines(mnist := case("mnist_cnn_a", slice(200)))
+        baselines(replace(mnist, eps=2.0, norm="l2"))
     else:
         for effort in (1, 2, 3):
             print(f"WorstCase at effort {effort}: {ours(case('mnist_cnn_a', SOLVER_ONLY), effort)}", flush=True)

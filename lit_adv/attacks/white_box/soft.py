@@ -54,7 +54,7 @@ class SoftRelus(TorchFunctionMode):
         options = options or {}
         if function in _RELUS and args and self._is_per_image(features := args[0]):
             self.layer += 1
-            sample = features.detach()[:, *_sampled_units(features.shape[1:], features.device)]
+            sample = features.detach()[_sampled_units(features.shape[1:], features.device)]
             if self.softening is None:
                 self.anchors.append(sample)
             elif self.layer < len(self.anchors):
@@ -73,9 +73,11 @@ class SoftRelus(TorchFunctionMode):
 
 
 @lru_cache(maxsize=256)
-def _sampled_units(shape: torch.Size, device: torch.device) -> tuple[Tensor, ...]:
+def _sampled_units(shape: torch.Size, device: torch.device) -> tuple[slice | Tensor, ...]:
+    """An index of the same scattered units in every image."""
     places = torch.arange(_SAMPLED_UNITS) * _LARGE_PRIME % math.prod(shape)
-    return tuple((places // math.prod(shape[axis + 1 :]) % side).to(device) for axis, side in enumerate(shape))
+    indices = [(places // math.prod(shape[axis + 1 :]) % side).to(device) for axis, side in enumerate(shape)]
+    return slice(None), *indices
 
 
 class _SoftRelu(torch.autograd.Function):
