@@ -1,10 +1,11 @@
-"""Peak memory of a whole run on 1,000 and on 10,000 images, for each form of data."""
+"""Peak memory of a whole run on 1,000 and on 10,000 images, for each form of data, or for those named."""
 
 import gzip
 import logging
 import os
 import pickle
 import struct
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -113,7 +114,9 @@ def main() -> None:
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     files = {write.__name__: (write, None) for write in (folder, mnist, cifar, npz, parquet)}
     objects = {"Dataset": (None, Drawn), "DataLoader of a stream": (None, lambda n: DataLoader(Streamed(n), 64))}
-    for name, (write, make) in [*files.items(), *objects.items()]:
+    forms = {**files, **objects}
+    for name in sys.argv[1:] or forms:
+        write, make = forms[name]
         few, many = (measure(write, make, count) for count in (1_000, 10_000))
         print(f"{name}: {few:.0f} MiB for 1,000 images, {many:.0f} MiB for 10,000", flush=True)
 

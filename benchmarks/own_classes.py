@@ -68,7 +68,8 @@ def write_targets(out: Path) -> list[str]:
     for title, name in TIMM_TARGETS.items():
         if not (path := out / f"{title}.pt").exists():
             network = timm.create_model(name, pretrained=True, num_classes=len(GROUPS))
-            train_head(load_classifier(network).logits, network.get_classifier(), out / "task" / "train")
+            head = network.get_classifier()  # type: ignore[operator]
+            train_head(load_classifier(network).logits, head, out / "task" / "train")
             torch.save(network.state_dict(), path)
         names.append(f"{name}@{path}:name={title}")
     if not (folder := out / "dino").exists():

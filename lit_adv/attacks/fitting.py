@@ -40,6 +40,7 @@ def fit_together(
 
     def smaller() -> tuple[int, int]:
         own = None if data.chosen_size else data.own_size
+        assert size
         return own if own and own[0] * own[1] < size[0] * size[1] else size
 
     declared = next((sides(model.size) for model in surrogates if model.size), None)

@@ -32,7 +32,8 @@ def _tiles(image: Image.Image) -> list[object]:
 
 def bits_in_use(image: Image.Image) -> int:
     """The least of the usual depths of sensors that holds a deep image's values."""
-    peak = int(np.asarray(image).max()) if image.mode.startswith("I") else int(np.max(image.convert("RGB"))) << 8
+    grey = image.mode.startswith("I")
+    peak = int(np.asarray(image if grey else image.convert("RGB")).max()) << (0 if grey else 8)
     return next((bits for bits in (8, 10, 12, 14) if peak < 2**bits), 16)
 
 

@@ -34,7 +34,7 @@ def read_cifar(test_batch: Path, request: Request) -> Catalog:
         images.append(batch["data"].reshape(-1, 3, 32, 32))
         labels += batch[column].tolist() if column else [None] * len(batch["data"])
     meta = test_batch.with_name(kind.meta["filename"])
-    names = _unpickled(meta).get(f"{column[:-1]}_names", []) if column and meta.exists() else []
+    names: object = _unpickled(meta).get(f"{column[:-1]}_names", []) if column and meta.exists() else []
     samples = array_samples((image for batch in images for image in batch), labels, test_batch.with_name(files[0][0]))
     return Catalog(samples, request.labels, names=np.asarray(names).astype(str).tolist(), is_arrays=True)
 

@@ -85,7 +85,8 @@ def _catalog(path: Path, request: Request) -> Catalog:
         column, samples = _Column(path, path.stat().st_mtime_ns, images), list[Sample]()
         for group in range(file.num_row_groups):
             count = file.metadata.row_group(group).num_rows
-            for row, entry in enumerate(file.read_row_group(group, wanted).to_pylist() if wanted else [{}] * count):
+            entries = file.read_row_group(group, wanted).to_pylist() if wanted else [dict[str, object]()] * count
+            for row, entry in enumerate(entries):
                 # The last part alone, because a stored path must not choose where the output goes.
                 name = PurePosixPath(name_key((entry.get(images) or {}).get("path") or "").replace(":", "_")).name
                 name = f"{path.stem}-{len(samples):06}.png" if not name or is_stray(name) else name
