@@ -10,11 +10,11 @@ from torch import Tensor
 
 import lit_adv
 from benchmarks import rivals
-from benchmarks.paired import difference
 from benchmarks.rivals import Attack
 from lit_adv.core.pixels import quantise
-from lit_adv.evaluation.transfer import mean_rate
+from lit_adv.core.statistics import mean_of_ratios
 from lit_adv.models.loading import load_classifier
+from lit_adv.reporting.significance import paired
 
 STEPS = 5
 
@@ -59,8 +59,11 @@ def main() -> None:
 
     clean = right(lambda images, _: images)
     for name, *attacks in pairs(load_classifier("resnet18.a1_in1k"), options.root):
-        ours, theirs = (mean_rate(~right(attack), clean) for attack in attacks)
-        print(f"{name}: {difference(ours, theirs)}", flush=True)
+        ours, theirs = (mean_of_ratios(clean & ~right(attack), clean) for attack in attacks)
+        gap = paired(ours, theirs)
+        reach = gap.interval[1] - gap.value if gap.interval else 0
+        rates = f"{100 * ours.value:.1f} against {100 * theirs.value:.1f}"
+        print(f"{name}: {rates}: {100 * gap.value:+.1f} ± {100 * reach:.1f}", flush=True)
 
 
 if __name__ == "__main__":

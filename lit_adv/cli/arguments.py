@@ -17,6 +17,7 @@ from pydantic import JsonValue
 
 from lit_adv import exports
 from lit_adv.attacks.base import Attack
+from lit_adv.core import yaml_files
 from lit_adv.core.errors import InputError, first_line, suggest
 from lit_adv.core.settings import class_path, number
 from lit_adv.evaluation.callback import Evaluation
@@ -45,37 +46,8 @@ def with_fractions(value: JsonValue) -> JsonValue:
     return number(value) if isinstance(value, str) and re.fullmatch(r"-?\d*\.?\d+ ?/ ?[1-9]\d*\.?\d*", value) else value
 
 
-def load_yaml(text: str | bytes) -> JsonValue:
-    """As the parser loads it, but a key that is given twice is an error, where YAML would drop the first."""
-    pending, seen = [yaml.compose(text, yaml.SafeLoader)], set()
-    while pending:
-        if id(node := pending.pop()) in seen:
-            continue
-        seen.add(id(node))
-        if isinstance(node, yaml.SequenceNode):
-            pending += node.value
-        elif isinstance(node, yaml.MappingNode):
-            _refuse_repeats([key for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
-            pending += [value for _, value in node.value]
-    return with_fractions(yaml.safe_load(text))
-
-
-def _refuse_repeats(keys: list[yaml.ScalarNode]) -> None:
-    lines: dict[str, int] = {}
-    for key in keys:
-        line = key.start_mark.line + 1
-        if key.value in lines and key.value != "<<":
-            raise InputError(f"'{key.value}' is given twice, on lines {lines[key.value]} and {line}.")
-        lines[key.value] = line
-
-
 def read_yaml(path: Path) -> JsonValue:
-    try:
-        return load_yaml(path.read_bytes())
-    except InputError as error:
-        raise InputError(f"In {path}, {error}") from error
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read {path}: {' '.join(str(error).split())}") from error
+    return with_fractions(yaml_files.read_yaml(path))
 
 
 set_loader("yaml with fractions", lambda text: with_fractions(get_loader("yaml")(text)), (yaml.YAMLError,))

@@ -17,8 +17,8 @@ from lit_adv.attacks.base import Attack
 from lit_adv.cli.arguments import attack_class, read_yaml
 from lit_adv.core.errors import InputError, suggest
 from lit_adv.core.settings import class_path
+from lit_adv.reporting.metrics import Metric
 from lit_adv.reporting.runs import value_text
-from lit_adv.reporting.transfer import Metric
 
 MAX_CELLS = 10_000
 Settings = dict[str, JsonValue]
@@ -51,6 +51,10 @@ class Cell:
     def title(self) -> str:
         """The name without its hash."""
         return self.name.rpartition("-")[0]
+
+    @property
+    def without_seed(self) -> str:
+        return json.dumps([self.class_path, self.label, self.settings | {"seed": None}], sort_keys=True, default=str)
 
 
 def read_sweep(path: Path) -> Sweep:

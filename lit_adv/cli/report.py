@@ -4,8 +4,8 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from typing import get_args
 
+from lit_adv.reporting.metrics import Metric
 from lit_adv.reporting.report import write_report
-from lit_adv.reporting.transfer import Metric
 
 
 def report(arguments: Sequence[str]) -> None:
@@ -21,9 +21,11 @@ def report(arguments: Sequence[str]) -> None:
         metavar="NAME",
         help=f"what the cells hold; repeat it for more tables: {', '.join(get_args(Metric))}",
     )
+    parser.add_argument("--against", metavar="LABEL", help="test every other row against this one, image by image")
+    parser.add_argument("--layout", metavar="FILE.yaml", help="the table's names, order and column groups")
     options = parser.parse_intermixed_args(arguments)
-    tables = write_report(options.folders, options.out, options.metric or ())
+    tables = write_report(options.folders, options.out, options.metric or (), options.against, options.layout)
     if options.out:
-        tables[-1].notes.append(f"Saved in {options.out}")
+        tables[-1].remarks.append(f"Saved in {options.out}")
     for table in tables:
         table.show()

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,8 +28,9 @@ from lit_adv.core.errors import InputError, RunError, first_line, memory_advice
 from lit_adv.data.module import ImageNetSubset
 from lit_adv.evaluation.callback import Evaluation
 from lit_adv.models.sharing import shared_models
+from lit_adv.reporting.metrics import Metric
 from lit_adv.reporting.report import write_report
-from lit_adv.reporting.transfer import Metric
+from lit_adv.runs.results import Results
 
 _USAGE = """usage: lit-adv sweep FILE_OR_PRESET [--out DIR] [options]
 
@@ -41,6 +43,8 @@ class _Job(NamedTuple):
     cell: grid.Cell
     attack: Attack
     evaluation: Evaluation
+    #: What the cells that differ only in the seed have in common.
+    family: tuple[str, str | None]
 
 
 class _Failure(NamedTuple):
@@ -102,6 +106,8 @@ class _Runner:
         self.folders: dict[str, Path] = {}
         self._pending: list[_Job] = []
         self._printed: set[str] = set()
+        #: The families whose images no seed changes.
+        self._unseeded: set[tuple[str, str | None]] = set()
 
     def _instances(self) -> Namespace:
         with plain_errors():
@@ -122,20 +128,38 @@ class _Runner:
             if not self.data.size:
                 # One size for all surrogates, or their rows would not share a table.
                 self.data.size = cast(int, bind(attack, self.data, evaluation.targets, self.device).framing["size"])
-            if not evaluation.is_finished(attack, self.data, self.device):
-                self._pending.append(_Job(cell, attack, evaluation))
+            planned = evaluation.planned(attack, self.data, self.device)
+            # The code's digest covers what a user's attack has made of its seed by now.
+            job = _Job(cell, attack, evaluation, (cell.without_seed, planned.manifest.attack.code))
+            if planned.is_finished():
+                self._learn(job, evaluation.folder.results())
+            else:
+                self._pending.append(job)
             self.folders[cell.name] = evaluation.folder.path
 
     def run(self) -> dict[str, _Failure]:
         total, failures = len(self._pending), {}
         if self.leads and total < len(self.folders):
             print(f"{len(self.folders) - total} of {len(self.folders)} cells are already finished.", file=sys.stderr)
+        seeds = Counter(job.family for job in self._pending)
         for number in range(1, total + 1):
-            name = self._pending[0].cell.name
-            if failure := self._run(self._pending.pop(0), f"[{number}/{total}]"):
+            name, family, progress = self._pending[0].cell.name, self._pending[0].family, f"[{number}/{total}]"
+            self._pending[0].evaluation.tries_another_seed = seeds[family] > 1
+            if family in self._unseeded:
+                self._skip(self._pending.pop(0).cell, progress)
+            elif failure := self._run(self._pending.pop(0), progress):
                 failures[name] = failure
                 gc.collect()  # an attack and its Trainer refer to each other
         return failures
+
+    def _learn(self, job: _Job, results: Results | None) -> None:
+        if results and results["drew"] is False:
+            self._unseeded.add(job.family)
+
+    def _skip(self, cell: grid.Cell, progress: str) -> None:
+        del self.folders[cell.name]
+        if self.leads:
+            print(f"{progress} {cell.title}: skipped, because it draws nothing at random.", file=sys.stderr)
 
     def _run(self, job: _Job, progress: str) -> _Failure | None:
         trainer = self.trainer()
@@ -148,6 +172,7 @@ class _Runner:
             return _Failure(first_line(error), isinstance(error, InputError))
         finally:
             self.data.trainer = None
+        self._learn(job, job.evaluation.results)
         return None
 
 
@@ -162,7 +187,7 @@ def _naming(cell: grid.Cell) -> Iterator[None]:
 def _close(out: Path, cells: dict[str, Path], failures: dict[str, _Failure], metrics: list[Metric]) -> None:
     if finished := [folder for name, folder in cells.items() if name not in failures]:
         tables = write_report(finished, out / "report", metrics)
-        tables[-1].notes.append(f"Saved in {out}")
+        tables[-1].remarks.append(f"Saved in {out}")
         for table in tables:
             table.show()
     if failures:

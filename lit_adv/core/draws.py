@@ -23,6 +23,9 @@ class Draws:
     `copies`, the batch is all images of the first, then all of the second, and so on.
     """
 
+    #: How many draws this process has asked for, which shows whether an attack draws at all.
+    tally = 0
+
     def __init__(self, keys: Tensor, copies: Sequence[int] = (0,)) -> None:
         self.keys = keys
         self.copies = tuple(copies)
@@ -69,6 +72,7 @@ class Draws:
             unit = (bits.view(torch.int32)[:, :count] >> 9).float().add_(2**22 + 0.5).mul_(2**-23)
             return unit.mul_(high - low).add_(low).reshape(len(streams), *shape)
 
+        Draws.tally += 1
         count = math.prod(shape)
         return self.derived((shape, low, high), count, make)
 

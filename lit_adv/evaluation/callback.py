@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import count
@@ -15,19 +15,20 @@ from torch import nn
 
 from lit_adv.attacks.base import Attack
 from lit_adv.attacks.outcome import Outcome
-from lit_adv.attacks.task import bind
+from lit_adv.attacks.task import Task, bind
 from lit_adv.attacks.white_box.margin import MarginAttack
 from lit_adv.core.batch import Batch
 from lit_adv.core.errors import InputError, memory_advice
-from lit_adv.core.files import RUN_MARKER
 from lit_adv.core.pixels import to_levels
 from lit_adv.core.settings import plain
 from lit_adv.data.given import as_data_module, trainer_data
 from lit_adv.engine.job import Step
 from lit_adv.evaluation import ranks
+from lit_adv.evaluation.chance import ChanceWatch
 from lit_adv.evaluation.completion import complete
 from lit_adv.evaluation.describe import describe, repeating_config
 from lit_adv.evaluation.naming import scorer_for
+from lit_adv.evaluation.perceptual import Perceptual
 from lit_adv.evaluation.plan import Plan, plan
 from lit_adv.evaluation.resume import Resumer
 from lit_adv.evaluation.scoring import new_records
@@ -42,7 +43,7 @@ from lit_adv.runs.resuming import OtherRun
 from lit_adv.runs.schema import Manifest, Unreadable
 from lit_adv.runs.writer import Writer
 
-#: How many of the first clean images a run keeps, for pictures.
+#: How many clean images a run keeps, for pictures.
 PREVIEWS = 8
 T = TypeVar("T")
 
@@ -58,6 +59,7 @@ class Evaluation(Callback):
         snapshots: Steps at which the surrogate is scored too, for curves.
         feature_shifts: Record how far the attack moves each stage of the surrogate's features.
         label: The run's name in tables. By default it is the attack's, with the settings that tell it apart.
+        perceptual: Record LPIPS and FID, with timm's vgg16.tv_in1k and inception_v3.tv_in1k.
     """
 
     def __init__(
@@ -69,6 +71,7 @@ class Evaluation(Callback):
         snapshots: Sequence[int] = (),
         feature_shifts: bool = False,
         label: str | None = None,
+        perceptual: bool = False,
     ) -> None:
         self.folder = RunFolder(out)
         self._out = self.folder.path
@@ -78,6 +81,10 @@ class Evaluation(Callback):
         self.snapshots = sorted(set(snapshots))
         self.feature_shifts = feature_shifts
         self.label = label
+        self.perceptual = perceptual
+        #: Whether to attack one batch twice, if only that can show whether the seed matters.
+        self.tries_another_seed = False
+        self._backbones: Perceptual | None = None
         #: More sections for config.yaml.
         self.config: dict[str, object] = {}
         #: Whether to go on to OUT-2, OUT-3 and so on where the folder holds another run.
@@ -98,6 +105,8 @@ class Evaluation(Callback):
     def _bind(self, attack: Attack, data: object, device: torch.device) -> None:
         self.task = bind(attack, as_data_module(data), self.targets, device)
         self.scorer = scorer_for(self.task, self.corruptions, self.defences, self.feature_shifts)
+        if self.perceptual:
+            self.scorer.perceptual = self._backbones = self._backbones or Perceptual.load(self.task.probe)
 
     def check(self, attack: Attack, data: object, device: torch.device) -> Manifest:
         """Make every check that needs no run folder, and return the run's description."""
@@ -129,9 +138,9 @@ class Evaluation(Callback):
                 self._passed = str(error).removesuffix(" Choose another --out.")
             self.folder = RunFolder(f"{self._out}-{next(numbers)}")
 
-    def is_finished(self, attack: Attack, data: object, device: torch.device) -> bool:
-        """Check everything, and say whether the folder already holds this run, complete."""
-        return self._plan(self.check(attack, data, device), device, claim=False).is_finished()
+    def planned(self, attack: Attack, data: object, device: torch.device) -> Plan:
+        """Check everything, and say what the folder already holds of this run."""
+        return self._plan(self.check(attack, data, device), device, claim=False)
 
     def open(self, attack: Attack, data: object, device: torch.device) -> None:
         """Check everything and claim the folder, unless that has been done."""
@@ -163,10 +172,11 @@ class Evaluation(Callback):
         ranks.together(lambda: self._join(attack, data, device))
 
     def _join(self, attack: Attack, data: object, device: torch.device) -> None:
-        if not (self.folder.path / RUN_MARKER).exists():
+        if not (manifest := self.folder.manifest()):
             raise InputError(f"Not every node sees {self.folder.path}. --out must be on a file system that they share.")
         self._bind(attack, data, device)
-        self._previews = set(self.task.ids[:PREVIEWS])
+        self._previews = _of_different_classes(self.task)
+        self._chance = ChanceWatch(manifest, self.tries_another_seed)
         self._snapshots: dict[str, dict[str, tuple[float, int]]] = defaultdict(dict)
         self._writer = Writer(self.folder)
         self._resumer = Resumer(self.folder, self.scorer, self._writer)
@@ -183,6 +193,7 @@ class Evaluation(Callback):
         self._resumer.take_finished(attack, batch)
         if self.snapshots:
             attack.watchers.append(self._snapshot)
+        self._chance.start()
 
     def _snapshot(self, step: Step) -> None:
         if step.index in self.snapshots:
@@ -205,16 +216,19 @@ class Evaluation(Callback):
         if not (outcome := outcome_in(outputs)):
             return
         assert self._writer
-        records = new_records(outcome)
+        records, drew = new_records(outcome), self._chance.drew(as_attack(pl_module), batch, outcome)
         with memory_advice():
-            self.scorer.fill(records, outcome)
-        for record in records if self.snapshots else ():
-            record.snapshots = self._snapshots.pop(record.id, {})
-        # The previews are the first samples, so they lead whichever batches they are in.
-        previews = outcome.clean[: len(self._previews.intersection(outcome.ids))]
-        images = {"images": outcome.images, "baseline": outcome.reconstruction, "clean": previews}
+            files = dict(self.scorer.fill(records, outcome))
+        for record in records:
+            record.drew = drew
+            record.snapshots = self._snapshots.pop(record.id, {}) if self.snapshots else None
+        for kind, images in (("images", outcome.images), ("baseline", outcome.reconstruction)):
+            if images is not None:
+                files[kind] = dict(zip(outcome.ids, to_levels(images).cpu(), strict=True))
+        previews = {name: row for row, name in enumerate(outcome.ids) if name in self._previews}
+        files["clean"] = {name: to_levels(outcome.clean[row]).cpu() for name, row in previews.items()}
         self.folder.withdraw_results()
-        self._writer.save(records, {kind: to_levels(each).cpu() for kind, each in images.items() if each is not None})
+        self._writer.save(records, files)
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Complete the run, so that the results are there for every callback's `on_test_end`."""
@@ -244,6 +258,15 @@ class Evaluation(Callback):
     def close(self) -> None:
         self._manifest = None
         self.folder.unlock()
+
+
+def _of_different_classes(task: Task) -> set[str]:
+    """The first image of each class, then the second, until there are enough for pictures."""
+    turns, seen = {}, Counter[int]()
+    for each in task.inputs:
+        turns[each.id] = seen[each.label]
+        seen[each.label] += 1
+    return set(sorted(turns, key=turns.__getitem__)[:PREVIEWS])
 
 
 def as_attack(module: LightningModule) -> Attack:

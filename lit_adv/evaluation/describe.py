@@ -44,6 +44,8 @@ def describe(attack: Attack, task: Task, scorer: Scorer, label: str | None, snap
             "label": label,
             "snapshots": snapshots,
             "feature_shifts": scorer.feature_shifts,
+            "perceptual": scorer.perceptual is not None,
+            "class_names": task.class_names,
             "inputs": {each.id: each[1:] for each in task.inputs},
         }
     )
@@ -123,7 +125,9 @@ def repeating_config(attack: Attack, task: Task, manifest: Manifest, out: Path) 
     for name in manifest.attack.weights.keys() & settings.keys():
         if isinstance(given := settings[name], str) and os.path.exists(path := os.path.expanduser(given)):
             settings[name] = os.path.abspath(path)
-    scoring = manifest.model_dump(include={"corruptions", "defences", "snapshots", "feature_shifts", "label"})
+    scoring = manifest.model_dump(
+        include={"corruptions", "defences", "snapshots", "feature_shifts", "perceptual", "label"}
+    )
     own_code = manifest.attack.code or manifest.filters or any(each.own_code for each in models.values())
     return {
         "model": model,

@@ -12,7 +12,7 @@ from lit_adv.evaluation.scoring import Scorer
 from lit_adv.evaluation.spot_check import repeats_answers
 from lit_adv.runs import resuming
 from lit_adv.runs.folder import RunFolder, manifest_digest
-from lit_adv.runs.schema import Entry, Manifest, Record, defended_clean
+from lit_adv.runs.schema import FEATURES, Entry, Manifest, Record, defended_clean
 
 
 @dataclass
@@ -71,6 +71,10 @@ def plan(folder: RunFolder, new: Manifest, scorer: Scorer, device: torch.device)
     kept = {name: record for name, record in records.items() if _is_intact(folder, record, old)}
     for record in kept.values():
         _forget(record, stale)
+    unmeasured = [each for each in kept.values() if FEATURES in each.files and not folder.read_png(FEATURES, each)]
+    for record in unmeasured:
+        record.quality.lpips = None
+        del record.files[FEATURES]
     notes = [f"Reusing {len(kept)} of {len(new.inputs)} images from {folder.path}."]
     notes += [f"Scoring again what has changed since: {some(changed)}."] * bool(changed)
     notes += [f"Scoring again what may have changed unseen: {some(unchecked)}."] * bool(unchecked)
@@ -78,7 +82,7 @@ def plan(folder: RunFolder, new: Manifest, scorer: Scorer, device: torch.device)
         dropped
     )
     manifest = resuming.merged(old, new, [*changed, *dropped])
-    return Plan(folder, manifest, scorer, kept, bool(stale) or len(kept) < len(entries), notes)
+    return Plan(folder, manifest, scorer, kept, bool(stale or unmeasured) or len(kept) < len(entries), notes)
 
 
 def _has_changed(name: str, old: Manifest, new: Manifest) -> bool:
@@ -86,7 +90,7 @@ def _has_changed(name: str, old: Manifest, new: Manifest) -> bool:
 
 
 def _is_intact(folder: RunFolder, record: Record, manifest: Manifest) -> bool:
-    saved = all(folder.read_png(kind, record) for kind in {"images", *record.files} - {"clean"})
+    saved = all(folder.read_png(kind, record) for kind in {"images", *record.files} - {"clean", FEATURES})
     return saved and not resuming.never_attacked(record, manifest.attack)
 
 

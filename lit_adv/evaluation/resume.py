@@ -35,8 +35,9 @@ class Resumer:
             images = self._saved("images", records).to(batch.images)
             baseline = self._saved("baseline", records).to(batch.images) if "baseline" in records[0].files else None
             with memory_advice():
-                self.scorer.fill(records, Outcome(batch.ids, batch.images, baseline, images, labels, target_classes))
-            self.writer.save(records, {})
+                outcome = Outcome(batch.ids, batch.images, baseline, images, labels, target_classes)
+                files = self.scorer.fill(records, outcome)
+            self.writer.save(records, files)
         similarity = {
             "baseline": batch.images.new_tensor([record.quality.baseline_ssim for record in records]),
             "adversarial": batch.images.new_tensor([record.quality.ssim for record in records]),

@@ -10,12 +10,14 @@ from torch import Tensor
 
 from lit_adv.attacks.outcome import Outcome
 from lit_adv.core.per_image import l2_norm, safe_divisor
+from lit_adv.evaluation.perceptual import Perceptual
 from lit_adv.metrics import quality
 from lit_adv.models.classifier import Classifier
 from lit_adv.models.filters import Filter
 from lit_adv.models.layers import resolve_layers
 from lit_adv.models.precision import full_precision
-from lit_adv.runs.schema import Cost, Quality, Record, defended_clean
+from lit_adv.runs.schema import FEATURES, Cost, Quality, Record, defended_clean
+from lit_adv.runs.writer import Files
 
 COLUMNS = ("clean", "baseline", "adversarial")
 
@@ -49,14 +51,16 @@ class Scorer:
     defences: Mapping[str, Filter]
     #: Whether to record how far each stage of the first model's features has moved.
     feature_shifts: bool
+    perceptual: Perceptual | None = None
 
     def lacks(self, record: Record) -> bool:
         columns = ["adversarial", *self.corruptions, *self.defences, *map(defended_clean, self.defences)]
         missing = any(key not in record.predictions.get(model, ()) for model in self.models for key in columns)
+        missing |= self.perceptual is not None and record.quality.lpips is None
         return missing or (self.feature_shifts and record.feature_shifts is None)
 
-    def fill(self, records: list[Record], outcome: Outcome) -> None:
-        """Add whatever the records do not hold yet."""
+    def fill(self, records: list[Record], outcome: Outcome) -> Files:
+        """Add whatever the records do not hold yet, and return what must be saved with them."""
         with full_precision(outcome.clean.device):
             filtered = {name: cache(make) for name, make in self._filtered(outcome)}
             for name, model in self.models.items():
@@ -75,6 +79,12 @@ class Scorer:
                 shifts = _relative_shifts(next(iter(self.models.values())), outcome)
                 for index, record in enumerate(records):
                     record.feature_shifts = {layer: values[index] for layer, values in shifts.items()}
+            if self.perceptual is None or all(record.quality.lpips is not None for record in records):
+                return {}
+            distances, features = self.perceptual.measure(outcome.images, outcome.clean)
+        for record, distance in zip(records, distances, strict=True):
+            record.quality.lpips = distance
+        return {FEATURES: dict(zip(outcome.ids, features, strict=True))}
 
     def _filtered(self, outcome: Outcome) -> Iterator[tuple[str, Callable[[], Tensor]]]:
         def through(each: Filter, images: Tensor) -> Tensor:

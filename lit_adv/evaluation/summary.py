@@ -63,6 +63,7 @@ def summarise(manifest: Manifest, records: Sequence[Record], reused: int) -> Res
         "images": len(records),
         "reused": reused,
         "stalled": sum(bool(record.stalled) for record in records),
+        "drew": True if True in (drew := {record.drew for record in records}) else None if None in drew else False,
         "passes_per_image": round(fmean(record.cost.passes for record in records), 4),
         "forward_passes_per_image": round(fmean(record.cost.forward_passes for record in records), 4),
         "work_per_image": round(fmean(record.cost.work for record in records), 4),

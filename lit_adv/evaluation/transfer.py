@@ -5,26 +5,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from lit_adv.metrics.rates import wilson_interval
-from lit_adv.runs.results import Interval, Transfer
-
-_PRIOR = 0.5
-
-
-def mean_rate(hits: Tensor, among: Tensor) -> tuple[float, Tensor]:
-    """The mean over models (rows) of their rates, and each image's (column's) contribution to its error."""
-    trials = among.sum(1, keepdim=True).double()
-    rates = (hits & among).sum(1, keepdim=True) / trials
-    return float(rates.mean()), (among * (hits.double() - rates) / trials).mean(0)
-
-
-def mean_with_interval(hits: Tensor, among: Tensor) -> tuple[float, Interval]:
-    """Wilson's interval, at the sample size that gives the mean's variance over images, which the models share."""
-    mean, errors = mean_rate(hits, among)
-    trials = 1 / float((1 / among.sum(1).double()).mean())
-    # Few mixed outcomes cannot show how far the models agree, so this leans towards their agreeing fully.
-    size = (trials * mean * (1 - mean) + _PRIOR) / (trials * float(errors.square().sum()) + _PRIOR / trials)
-    return mean, list(wilson_interval(mean * size, size) or ())
+from lit_adv.core.statistics import mean_with_interval
+from lit_adv.runs.results import Transfer
 
 
 def transfer(models: Sequence[Mapping[str, Tensor]], labels: Tensor, target_classes: Tensor | None) -> Transfer:

@@ -1,22 +1,10 @@
 """Rates over predictions. Each takes class indices or logits, and is NaN where it is undefined."""
 
-import math
-
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-Z_95 = 1.959964
-
-
-def wilson_interval(hits: float, trials: float) -> tuple[float, float] | None:
-    """The 95% Wilson score interval of a proportion."""
-    if trials == 0:
-        return None
-    centre = hits + Z_95**2 / 2
-    reach = Z_95 * math.sqrt(hits * (trials - hits) / trials + Z_95**2 / 4)
-    low, high = ((centre + side * reach) / (trials + Z_95**2) for side in (-1, 1))
-    return 0.0 if hits == 0 else low, 1.0 if hits == trials else high
+from lit_adv.core.statistics import wilson_interval as wilson_interval
 
 
 def correct(predictions: Tensor, labels: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import get_args
 
 from lit_adv.core.errors import InputError, some
 from lit_adv.core.files import REPORT_MARKER
-from lit_adv.reporting.transfer import Metric
+from lit_adv.reporting.metrics import Metric
 
 # Reports from before the marker are known by their table, and their files by name.
 _OLD_TABLE = b"surrogate,attack,model,"

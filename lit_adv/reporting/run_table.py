@@ -29,13 +29,19 @@ def run_table(results: Results) -> Table:
     header = list(dict.fromkeys(key for row in rows for key in row))
 
     start = f" (reconstruction {quality['baseline_ssim']:.3f})" if reconstructed else ""
+    passes = passes_text(results["passes_per_image"], results["work_per_image"])
     notes = [
         f"SSIM {quality['ssim']:.3f}{start}, PSNR {fixed(quality['psnr'], 1)} dB, L2 {quality['l2']:.2f}, "
-        f"L∞ {255 * quality['linf']:.0f}/255. Passes per image: {passes_text(results)}.",
+        f"L∞ {255 * quality['linf']:.0f}/255. Passes per image: {passes}.",
         "* White-box, and left out of the mean. Rates are percentages, with 95% intervals.",
     ]
     if results["data"]["labels"] != "given":
         notes.append(f"The labels are {results['data']['labels']} by the surrogate, so accuracy is agreement with it.")
+    if backbones := results.get("backbones"):
+        lpips, fid = fixed(quality["lpips"], 3), fixed(quality["fid"], 1)
+        notes.append(f"LPIPS {lpips} with {backbones['lpips']}, FID {fid} with {backbones['fid']}.")
+    if any(model["defences"] for model in models.values()):
+        notes.append("The attack did not know the defences, so they may be far weaker. --defence attacks through one.")
     notes += caveats(results, "† ") + results["notes"]
     if results["reused"]:
         notes.append(f"Reused {results['reused']} of {images(results['images'])} from an earlier command.")
@@ -50,10 +56,6 @@ def caveats(results: Results, carried_over_mark: str = "") -> list[str]:
         notes.append(f"{stalled} of {images(results['images'])} gave no gradient, and so were not attacked.")
     if stalled is None and results["quality"]["linf"] == 0 and attack["settings"].get("eps") != 0:
         notes.append("An earlier release returned every image unchanged. Run its command again.")
-    if any(model["defences"] for model in models.values()):
-        notes.append(
-            "The attack did not know the defences, so they may be far weaker. --defence attacks through one."
-        )
     if kin := [name for name, model in models.items() if model["white_box"] and name not in attack["surrogates"]]:
         notes.append(f"With a surrogate's weights, but not attacked directly: {some(kin)}.")
     if random := [name for name, model in models.items() if model["random"]]:

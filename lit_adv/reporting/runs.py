@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -12,6 +13,7 @@ from lit_adv.core.files import RUN_MARKER
 from lit_adv.reporting.run_table import attack_name
 from lit_adv.runs.folder import RESULTS, RunFolder
 from lit_adv.runs.results import ModelResults, Results
+from lit_adv.runs.schema import Record
 
 
 @dataclass
@@ -23,13 +25,22 @@ class Run:
     def surrogate(self) -> str:
         return " + ".join(self.results["attack"]["surrogates"])
 
-    @property
+    @cached_property
     def settings(self) -> dict[str, JsonValue]:
         return {name: value for name, value in self.results["attack"]["settings"].items() if name != "surrogate"}
 
     @property
     def models(self) -> dict[str, ModelResults]:
-        return dict(self.results["models"])
+        return self.results["models"]
+
+    @cached_property
+    def records(self) -> list[Record]:
+        """In an order that all runs on these images share, whatever their files are called. Empty if any is lost."""
+        folder = RunFolder(self.path)
+        inputs, records = manifest.inputs if (manifest := folder.manifest()) else {}, folder.records()
+        if len(inputs) != self.results["images"] or inputs.keys() - records.keys():
+            return []
+        return [records[name] for name in sorted(inputs, key=lambda name: (inputs[name][1:3], name))]
 
 
 def load_runs(folders: Sequence[str | os.PathLike[str]]) -> tuple[list[Run], list[Path]]:
@@ -92,7 +103,7 @@ def run_label(run: Run, runs: Sequence[Run], without: Collection[str] = ()) -> s
         shown |= set(run.results["attack"]["changed"]) - set(shared_settings(runs))
     hidden = {*without, *(["aligned"] if run.results["attack"]["variant"] else [])}
     details = [setting_text(key, value) for key, value in run.settings.items() if key in shown - hidden]
-    if any(_version(other) != _version(run) for other in namesakes):
+    if any(version(other) != version(run) for other in namesakes):
         details.append(f"as in {run.path.name}")
     return ", ".join([name, *details])
 
@@ -104,7 +115,7 @@ def _differs(other: Run, run: Run, setting: str) -> bool:
     return other.settings[setting] != run.settings[setting]
 
 
-def _version(run: Run) -> object:
+def version(run: Run) -> object:
     return run.results["attack"]["recipes"], run.results["attack"]["code"]
 
 

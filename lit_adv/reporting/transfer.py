@@ -1,187 +1,146 @@
-"""The transfer table: one row per run, one column per model."""
+"""The figures of the transfer table: a row per attack and surrogate, and a column per model or mean."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean
-from typing import Literal, cast
+from typing import NoReturn
 
-from lit_adv.core.errors import InputError
-from lit_adv.reporting.run_table import caveats, images
-from lit_adv.reporting.runs import Run, run_label, setting_text, shared_settings
-from lit_adv.reporting.table import Table, fixed, passes_text, percent
-from lit_adv.runs.results import Interval, ModelResults, Rates
+from lit_adv.core.errors import InputError, some, suggest
+from lit_adv.reporting.cells import Cell, Victim, cell, rates, victims
+from lit_adv.reporting.layout import Layout
+from lit_adv.reporting.metrics import DISTORTIONS, STYLES, Metric
+from lit_adv.reporting.names import Names
+from lit_adv.reporting.rows import Row, rows_of
+from lit_adv.reporting.runs import Run
 
-Metric = Literal[
-    "success_rate",
-    "targeted_success_rate",
-    "accuracy",
-    "error_rate",
-    "added_error",
-    "delta_accuracy",
-    "delta_accuracy_against_clean",
-    "sdm",
-    "destruction_rate",
-]
-TITLES = {
-    "success_rate": "Success rate (%): images right when clean and wrong when attacked",
-    "targeted_success_rate": "Targeted success rate (%): images right when clean and on target when attacked",
-    "accuracy": "Accuracy under attack (%)",
-    "error_rate": "Error rate under attack (%)",
-    "added_error": "Error rate under attack minus the clean error rate (points)",
-    "delta_accuracy": "ΔAcc (%): the relative loss of accuracy from the attack's starting images",
-    "delta_accuracy_against_clean": "ΔAcc (%): the relative loss of accuracy from the clean images",
-    "sdm": "SDM from the attack's starting images / SDM from the clean images",
-    "destruction_rate": "Destruction rate (%): successful images that a corruption makes right again",
-}
-_CSV_HEADER = (
-    *("surrogate", "attack", "model", "white_box", "metric", "value", "low", "high"),
-    *("images", "passes", "ssim", "sdm_against_clean"),
-)
+MEAN = "Mean"
 
 
-@dataclass
-class Cell:
-    value: float | None
-    interval: Sequence[float] | None = None
-    white_box: bool = False
-    #: SDM against the clean image, which stands beside SDM wherever that is shown.
-    against_clean: float | None = None
-
-
-def _cell(scores: Rates, metric: Metric, white_box: bool) -> Cell:
-    if metric == "error_rate":
-        return Cell(
-            1 - scores["accuracy"], [1 - end for end in reversed(scores["intervals"]["accuracy"] or ())], white_box
-        )
-    if metric == "added_error":
-        return Cell(scores["clean_accuracy"] - scores["accuracy"], None, white_box)
-    value, against_clean = (cast(float | None, scores.get(key)) for key in (metric, "sdm_against_clean"))
-    return Cell(value, cast(Interval, scores["intervals"].get(metric)), white_box, against_clean)
-
-
-def _cells(run: Run, metric: Metric) -> Iterator[tuple[str, Cell]]:
-    has_targets = not all(model["white_box"] for model in run.models.values())
-    for name, model in run.models.items():
-        if metric == "destruction_rate":
-            # A column per corruption is wide enough without the surrogate's.
-            for corruption, rate in () if model["white_box"] and has_targets else model[metric].items():
-                yield f"{name}, {corruption}", Cell(rate, model["intervals"][metric][corruption], model["white_box"])
-        else:
-            for title, scores in _columns(name, model):
-                yield title, _cell(scores, metric, model["white_box"] and title == name)
-
-
-def _columns(name: str, model: ModelResults) -> list[tuple[str, Rates]]:
-    defended = [
-        (f"{name} behind {defence} (unknown to the attack)", each) for defence, each in model["defences"].items()
-    ]
-    return [(name, model), *defended]
+@dataclass(frozen=True)
+class Column:
+    #: Its name in a CSV file, which no layout changes.
+    key: str
+    title: str
+    group: str
+    victims: tuple[Victim, ...]
+    is_mean: bool = False
 
 
 class TransferTable:
-    def __init__(self, runs: Sequence[Run], metric: Metric = "success_rate") -> None:
-        surrogates = list(dict.fromkeys(run.surrogate for run in runs))
-        self.runs = sorted(runs, key=lambda run: surrogates.index(run.surrogate))
-        self.metric = metric
-        self.cells = [dict(_cells(run, metric)) for run in self.runs]
-        self.columns = list(dict.fromkeys(title for row in self.cells for title in row))
-        if not self.columns or (
-            metric == "targeted_success_rate" and not any(run.settings["targeted"] for run in runs)
-        ):
-            raise InputError(f"None of these runs has a {metric}.")
-        # Means compare only over the same models.
-        self.common = [name for name in self.runs[0].models if all(name in row for row in self.cells)]
-        # A model with no right image has no rate of success.
-        self.unrated = [name for name in self.common if any(_has_no_rate(run, name, metric) for run in self.runs)]
+    def __init__(self, runs: Sequence[Run], metric: Metric = "success_rate", layout: Layout | None = None) -> None:
+        self.runs, self.metric, self.layout = runs, metric, layout or Layout()
+        self.style, self.names = STYLES[metric], Names(runs, self.layout.names)
+        every = rows_of(runs)
+        self._check_names(every)
+        self.rows = self._chosen_rows(every)
+        self._scored = [victims(row.first, metric) for row in self.rows]
+        self.columns = list(self._columns())
+        #: For each row, by the column's key.
+        self.cells = [dict(self._cells(row, scored)) for row, scored in zip(self.rows, self._scored, strict=True)]
+
+    def require_figures(self) -> None:
+        lacking = self.metric in ("targeted_success_rate", "lpips", "fid")
+        if not self.columns or (lacking and all(each.value is None for row in self.cells for each in row.values())):
+            hint = " Run their commands again with --eval.perceptual true." * (self.metric in DISTORTIONS)
+            raise InputError(f"None of these runs has a {self.metric}.{hint}")
 
     def mean(self, index: int) -> Cell:
-        run = self.runs[index]
-        cells = [self.cells[index][name] for name in self.common if name not in self.unrated]
-        cells = [cell for cell in cells if not cell.white_box]
-        transfer = run.results["transfer"]
-        interval = transfer["intervals"].get(self.metric) if transfer["models"] == len(cells) else None
-        value, against_clean = _mean([cell.value for cell in cells]), _mean([cell.against_clean for cell in cells])
-        return Cell(value, cast(Interval, interval), False, against_clean)
+        return self.cells[index].get(MEAN, Cell(None))
 
-    def _rows(self) -> Iterator[tuple[str, str, dict[str, Cell], Cell | None, Run | None]]:
-        """Surrogate, name, cells, mean and run. Predicted labels differ by surrogate, and so does their clean row."""
-        seen = set()
-        for index, run in enumerate(self.runs):
-            labels = run.results["data"]["labels_digest"]
-            if labels not in seen and self.metric != "destruction_rate":
-                seen.add(labels)
-                yield self._clean_row(
-                    [other for other in self.runs if other.results["data"]["labels_digest"] == labels]
-                )
-            yield run.surrogate, run_label(run, self.runs), self.cells[index], self.mean(index), run
+    def _check_names(self, rows: list[Row]) -> None:
+        known = {*self.names.short, *self.names.short.values()} | {name for r in rows for name in (r.label, r.attack)}
+        for model in (model for run in self.runs for model in run.models.values()):
+            known |= {*model["defences"], *model["destruction_rate"]}
+        for name in self.layout.names.keys() - known:
+            _refuse("model, attack or filter", name, known)
 
-    def _clean_row(self, runs: list[Run]) -> tuple[str, str, dict[str, Cell], None, None]:
-        as_error = self.metric in ("error_rate", "added_error")
-        columns = [column for run in runs for item in run.models.items() for column in _columns(*item)]
-        cells = {title: Cell(abs(as_error - scores["clean_accuracy"])) for title, scores in columns}
-        return "", "Clean error" if as_error else "Clean accuracy", cells, None, None
+    def _chosen_rows(self, rows: list[Row]) -> list[Row]:
+        if self.layout.rows:
+            rows = list(dict.fromkeys(row for name in self.layout.rows for row in self.named(name, rows)))
+        order = [each for name in self.layout.surrogates for each in self._surrogates(name)]
+        order = order or [run.surrogate for run in self.runs]
+        if not (rows := [row for row in rows if row.first.surrogate in order]):
+            raise InputError("None of the layout's rows was run on any of its surrogates.")
+        return sorted(rows, key=lambda row: order.index(row.first.surrogate))
 
-    def table(self) -> Table:
-        several = len({run.surrogate for run in self.runs}) > 1
-        header = ["Surrogate", "Attack", *self.columns, "Mean", "Passes", "SSIM"]
-        rows = []
-        for surrogate, name, cells, mean, run in self._rows():
-            text: Callable[[Cell], str] = self._text if run else lambda cell: percent(cell.value)
-            figures = [text(cells[title]) if title in cells else "" for title in self.columns]
-            costs = [passes_text(run.results), fixed(run.results["quality"]["ssim"], 3)] if run else ["", ""]
-            rows.append([surrogate, name, *figures, self._text(mean) if mean else "", *costs])
-        has_mean = any(self.mean(index).value is not None for index in range(len(self.runs)))
-        shown = [index for index in range(not several, len(header)) if has_mean or index != len(header) - 3]
-        header, *rows = ([row[index] for index in shown] for row in (header, *rows))
-        return Table(TITLES[self.metric], header, rows, self._notes(several), name_columns=1 + several)
+    def named(self, name: str, rows: Sequence[Row]) -> list[Row]:
+        """The rows with this label, or else all those of the attack."""
+        found = [row for row in rows if name in (row.label, self.names.attack(row))]
+        found = found or [row for row in rows if row.answers_to(name) or self.layout.names.get(row.attack) == name]
+        return found or _refuse("row", name, [row.label for row in rows])
 
-    def _text(self, cell: Cell) -> str:
-        if self.metric == "sdm":
-            return f"{fixed(cell.value, 1)} / {fixed(cell.against_clean, 1)}" + " *" * cell.white_box
-        return percent(cell.value, cell.interval) + " *" * cell.white_box
+    def _surrogates(self, name: str) -> list[str]:
+        def spellings(run: Run) -> tuple[str, ...]:
+            short = " + ".join(self.names.short[each] for each in run.results["attack"]["surrogates"])
+            return run.surrogate, short, self.names.surrogate(run)
 
-    def _notes(self, several: bool) -> list[str]:
-        results = self.runs[0].results
-        size = results["data"]["size"]
-        facts = [f"{images(results['images'])} of {size if isinstance(size, int) else '×'.join(map(str, size))} px"]
-        facts += [] if several else [f"surrogate {self.runs[0].surrogate}"]
-        facts += [setting_text(*setting) for setting in shared_settings(self.runs).items()]
-        notes = [", ".join(facts) + "."]
-        if any(cell.white_box for row in self.cells for cell in row.values()):
-            notes.append("* White-box, and left out of the mean.")
-        if any(cell.interval for row in self.cells for cell in row.values()):
-            notes.append("95% intervals are in brackets.")
-        averaged = [name for name in self.common if name not in self.unrated]
-        if averaged and averaged != self.columns:
-            averaged = [name for name in averaged if not all(row[name].white_box for row in self.cells)]
-            notes += [f"The mean is over {', '.join(averaged)}."] * bool(averaged)
-        if results["data"]["labels"] != "given":
-            notes.append(f"The labels are {results['data']['labels']} by the surrogate.")
-        said = {run.path: caveats(run.results) for run in self.runs}
-        for run in self.runs:
-            for caveat in said[run.path]:
-                general = all(caveat in each for each in said.values())
-                notes.append(caveat if general else f"{run_label(run, self.runs)}: {caveat}")
-        return list(dict.fromkeys(notes + [note for run in self.runs for note in run.results["notes"]]))
+        found = [run.surrogate for run in self.runs if name in spellings(run)]
+        return found or _refuse("surrogate", name, [spellings(run)[1] for run in self.runs])
 
-    def csv_rows(self) -> Iterator[Sequence[object]]:
-        """One row per cell, with fractions at full precision."""
-        yield _CSV_HEADER
-        for surrogate, name, cells, mean, run in self._rows():
-            results = (run or self.runs[0]).results
-            costs = [results["passes_per_image"], results["quality"]["ssim"]] if run else [None, None]
-            metric = self.metric if run else name.lower().replace(" ", "_")
-            for title, cell in (cells | ({"Mean": mean} if mean else {})).items():
-                figures = [cell.value, *(cell.interval or (None, None)), results["images"], *costs]
-                against_clean = cell.against_clean if metric == "sdm" else None
-                yield [surrogate, name, title, cell.white_box, metric, *figures, against_clean]
+    def _columns(self) -> Iterator[Column]:
+        if self.metric in DISTORTIONS:
+            yield Column("", self.style.name, "", (Victim(),))
+            return
+        surrogates = {name for row in self.rows for name in row.first.results["attack"]["surrogates"]}
+        every = list(dict.fromkeys(victim for scored in self._scored for victim in scored))
+        every.sort(key=lambda victim: victim.model not in surrogates)
+        groups = {
+            group: list(dict.fromkeys(victim for name in names for victim in self._victims(name, every)))
+            for group, names in self.layout.columns.items()
+        } or {"": every}
+        shown = dict.fromkeys(victim for members in groups.values() for victim in members)
+        overall = self._averaged(victim for victim in shown if not (victim.defence or victim.corruption))
+        for group, members in groups.items():
+            yield from (Column(self._key(each), self.names.victim(each), group, (each,)) for each in members)
+            averaged = self._averaged(members)
+            if group and len(averaged) > 1 and averaged != overall:
+                yield Column(f"{MEAN} of {group}", MEAN, group, averaged, True)
+        if overall:
+            yield Column(MEAN, MEAN, "All" * any(groups), overall, True)
+
+    def _victims(self, name: str, every: list[Victim]) -> list[Victim]:
+        def spellings(victim: Victim) -> set[str]:
+            models = self.names.spellings(victim.model)
+            if victim.defence:
+                return {f"{model} {joint} {victim.defence}" for model in models for joint in ("+", "behind")}
+            return models | {f"{model}, {victim.corruption}" for model in models if victim.corruption}
+
+        found = [victim for victim in every if name in spellings(victim)]
+        # A column that only another metric or another row has is no mistake.
+        scored = {victim for run in self.runs for victim in victims(run, "accuracy") + victims(run, "destruction_rate")}
+        known = {each for victim in scored for each in spellings(victim)}
+        return found if name in known else _refuse("column", name, sorted(known))
+
+    def _key(self, victim: Victim) -> str:
+        if not victim.defence:
+            key = f"{victim.model}, {victim.corruption}" if victim.corruption else victim.model
+            return f"{key} (a model)" if key == MEAN else key
+        # A model that was attacked through the same defence has this name already.
+        key = f"{victim.model} behind {victim.defence}"
+        return key + " (unknown to the attack)" * (key in self.names.short)
+
+    def _averaged(self, members: Iterable[Victim]) -> tuple[Victim, ...]:
+        """Means compare only over the same models: those that have a rate in every row."""
+        common = [victim for victim in members if all(victim in scored for scored in self._scored)]
+        runs = [run for row in self.rows for run in row.runs]
+        return tuple(
+            victim
+            for victim in common
+            if all(self._has_rate(run, victim) for run in runs) and not all(map(victim.is_white_box, runs))
+        )
+
+    def _has_rate(self, run: Run, victim: Victim) -> bool:
+        start = "baseline_accuracy" if self.metric in ("delta_accuracy", "sdm") else "clean_accuracy"
+        return self.metric in ("accuracy", "error_rate", "added_error") or bool(rates(run, victim).get(start))
+
+    def _cells(self, row: Row, scored: list[Victim]) -> Iterator[tuple[str, Cell]]:
+        for column in self.columns:
+            if column.is_mean:
+                yield column.key, cell(row, self.metric, [v for v in column.victims if not v.is_white_box(row.first)])
+            elif column.victims[0] in scored:
+                yield column.key, cell(row, self.metric, column.victims)
 
 
-def _has_no_rate(run: Run, model: str, metric: Metric) -> bool:
-    over_all_images = metric in ("accuracy", "error_rate", "added_error")
-    start = "baseline_accuracy" if metric in ("delta_accuracy", "sdm") else "clean_accuracy"
-    return not over_all_images and not run.models[model].get(start)
-
-
-def _mean(values: list[float | None]) -> float | None:
-    return fmean(value for value in values if value is not None) if values and None not in values else None
+def _refuse(kind: str, name: str, known: Iterable[str]) -> NoReturn:
+    known = list(dict.fromkeys(known))
+    hint = suggest(name, known) or f" There are {some(known, 8)}."
+    raise InputError(f"These runs have no {kind} named '{name}'.{hint}")

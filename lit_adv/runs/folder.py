@@ -17,7 +17,7 @@ from lit_adv.core.errors import InputError, RunError
 from lit_adv.core.files import RUN_MARKER
 from lit_adv.runs.migrations import Stored, manifest_from, results_from
 from lit_adv.runs.results import Results
-from lit_adv.runs.schema import Entry, Manifest, Record
+from lit_adv.runs.schema import FEATURES, Entry, Manifest, Record
 
 RESULTS = "results.json"
 _RECORDS, _PROGRESS, _SCRATCH, _LOCK = "records.jsonl", "progress", ".lit-adv-partial", ".lock"
@@ -32,7 +32,7 @@ _OWN_NAMES: tuple[str, ...] = (
     _RECORDS,
     _PROGRESS,
 )
-_OWN_NAMES += ("audit.json", "report.html", "checks.json")
+_OWN_NAMES += ("audit.json", "report.html", "checks.json", FEATURES)
 #: The names that we make up. No other file is ever deleted.
 _UUID = "[0-9a-f]" * 32
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
@@ -118,15 +118,15 @@ class RunFolder:
         with _undamaged(path):
             return migrated(json.loads(path.read_bytes()), path)
 
-    def write_png(self, kind: str, name: str, content: bytes) -> str:
-        """Store an image, and return the digest by which `read_png` knows it to be whole."""
-        with self.creating(f"{kind}/{name}.png") as path:
+    def write_file(self, kind: str, name: str, content: bytes) -> str:
+        """Store an image or its features, and return the digest by which `read_png` knows it to be whole."""
+        with self.creating(_file_name(kind, name)) as path:
             path.write_bytes(content)
         return digest(content)
 
     def read_png(self, kind: str, record: Record) -> bytes | None:
-        """The recorded image, or None if it has gone or changed."""
-        path = self.path / kind / f"{record.id}.png"
+        """The recorded image or features, or None if the file has gone or changed."""
+        path = self.path / _file_name(kind, record.id)
         content = path.read_bytes() if path.is_file() else b""
         return content if digest(content) == record.files.get(kind) else None
 
@@ -160,6 +160,10 @@ class RunFolder:
 
     def _parts(self) -> list[Path]:
         return sorted((self.path / _PROGRESS).glob(f"{_UUID}.jsonl"))
+
+
+def _file_name(kind: str, name: str) -> str:
+    return f"{kind}/{name}.{'npy' if kind == FEATURES else 'png'}"
 
 
 def _remove(files: Iterable[Path], folder: Path) -> None:

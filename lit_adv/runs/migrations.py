@@ -12,7 +12,14 @@ from lit_adv.runs.schema import FORMAT, Manifest
 
 Stored = dict[str, JsonValue]
 _RESULTS = TypeAdapter(Results)
-_ADDED_TO_RESULTS: Stored = {"run_digest": None, "reused": 0, "stalled": None, "carried_over": [], "notes": []}
+_ADDED_TO_RESULTS: Stored = {
+    "run_digest": None,
+    "reused": 0,
+    "stalled": None,
+    "drew": None,
+    "carried_over": [],
+    "notes": [],
+}
 _ADDED_TO_MODEL: Stored = {"random": False, "code": None}
 
 

@@ -74,6 +74,8 @@ class QualityResults(TypedDict):
     min_ssim: float
     min_psnr: float | None
     max_l2: float
+    lpips: NotRequired[float]
+    fid: NotRequired[float | None]
 
 
 class AttackResults(TypedDict):
@@ -119,6 +121,8 @@ class Results(TypedDict):
     images: int
     reused: int
     stalled: int | None
+    #: Whether another seed could give other images. None if that is unknown.
+    drew: bool | None
     passes_per_image: float
     forward_passes_per_image: float
     work_per_image: float
@@ -132,6 +136,8 @@ class Results(TypedDict):
     data: DataResults
     weights: dict[str, str]
     versions: dict[str, str]
+    #: The networks that measured LPIPS and FID.
+    backbones: NotRequired[dict[str, str]]
     curve: NotRequired[list[CurvePoint]]
     feature_shifts: NotRequired[dict[str, float]]
 

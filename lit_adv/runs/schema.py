@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel, JsonValue
 
 FORMAT = 1
+#: The subfolder with each image's features for FID.
+FEATURES = "features"
 
 
 @dataclass(slots=True)
@@ -15,6 +17,7 @@ class Quality:
     psnr: float | None
     l2: float
     linf: float
+    lpips: float | None = None
 
 
 @dataclass(slots=True)
@@ -39,12 +42,14 @@ class Record:
     predictions: dict[str, dict[str, int]]
     #: Whether it had no gradient in any step. Release 0.1 did not look.
     stalled: bool | None = None
+    #: Whether the seed had a part in its batch. None if that is unknown.
+    drew: bool | None = None
     feature_shifts: dict[str, float] | None = None
     #: SSIM and the first surrogate's prediction, by step.
     snapshots: dict[str, tuple[float, int]] | None = None
     #: What the attack found out about the image, if it tells.
     findings: dict[str, JsonValue] | None = None
-    #: The digest of each saved image, by subfolder.
+    #: The digest of each saved file, by subfolder.
     files: dict[str, str] = field(default_factory=dict)
 
 
@@ -121,6 +126,9 @@ class Manifest(BaseModel):
     label: str | None
     snapshots: list[int]
     feature_shifts: bool
+    perceptual: bool = False
+    #: In the models' order.
+    class_names: list[str] = []
     inputs: dict[str, Input]
 
     @property

@@ -22,7 +22,8 @@ def _inert(cell: object) -> object:
 
 def sample_rows(manifest: Manifest, records: Sequence[Record]) -> Iterator[list[object]]:
     columns = [(model, key) for model in manifest.models for key in records[0].predictions.get(model, ())]
-    quality = [field.name for field in fields(Quality)]
+    quality = [field.name for field in fields(Quality) if field.name != "lpips"]
+    quality += ["lpips"] * any(record.quality.lpips is not None for record in records)
     yield ["id", "file", "label", "target", *quality, *(f"{model}/{key}" for model, key in columns)]
     for record in records:
         yield [

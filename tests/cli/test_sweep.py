@@ -111,3 +111,22 @@ def test_a_cell_that_runs_out_of_memory_frees_its_tensors(sweep, tmp_path):
     )
     finished = sweep(attacks=["greedy.Greedy", "greedy.Next"], status=1)
     assert "1 of 2 cells failed" in finished.err and "out of memory" in finished.err
+
+
+def test_an_attack_that_draws_nothing_is_run_once(sweep, tmp_path):
+    (tmp_path / "chancy.py").write_text(
+        "import lit_adv, torch\n"
+        "class Plain(lit_adv.FGSM):\n"
+        "    def craft(self, job): return job.images + 0.02\n"
+        "class OwnGenerator(lit_adv.FGSM):\n"
+        "    def craft(self, job):\n"
+        "        generator = torch.Generator().manual_seed(self.seed)\n"
+        "        return job.images + 0.05 * torch.rand(job.images.shape, generator=generator)\n"
+    )
+    attacks = ["FGSM", "PGD", "chancy.Plain", "chancy.OwnGenerator"]
+    for _ in range(2):
+        finished = sweep("--data.limit", 4, attacks=attacks, model={"steps": 1}, grid={"seed": [3, 4]})
+        assert finished.err.count("draws nothing") == 2
+    once, twice = [("FGSM", 3), ("Plain", 3)], [(name, seed) for name in ("OwnGenerator", "PGD") for seed in (3, 4)]
+    assert settings(tmp_path, "seed") == sorted(once + twice)
+    assert "over 2 seeds" in finished.out and "was run once: FGSM, Plain." in finished.out

@@ -11,7 +11,8 @@ from lightning.pytorch import Trainer
 from torch import nn
 
 from lit_adv import FGSM, MIFGSM, Board, Evaluation, ImageNetSubset, InputError, RandomNoise, WorstCase
-from lit_adv.evaluation.transfer import mean_with_interval, transfer
+from lit_adv.core.statistics import mean_with_interval
+from lit_adv.evaluation.transfer import transfer
 from lit_adv.metrics.rates import wilson_interval
 from lit_adv.reporting.run_table import run_table
 from lit_adv.reporting.runs import load_runs

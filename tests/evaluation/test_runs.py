@@ -290,4 +290,5 @@ def test_what_was_assumed_is_printed_first_and_kept(cli, world, tmp_path):
         world.command("run", "--model.surrogate", world.surrogate.partition(":mean")[0]), "--data.check_labels=false"
     )
     notes = results(tmp_path / "run")["notes"]
-    assert notes and all(note in finished.err and note in cli("report", "run").out for note in notes)
+    reported = " ".join(cli("report", "run").out.split())
+    assert notes and all(note in finished.err and note in reported for note in notes)

@@ -238,7 +238,7 @@ def test_a_target_that_a_rerun_does_not_name_is_marked_or_dropped(cli, world, tm
     mine = "test_resnet@mine.pt:size=32:mean=0.5:std=0.5"
     cli(world.command("run", "--eval.targets", f"[{mine}]"))
     assert f"{mine} †" in cli(world.command("run")).out
-    assert "may have changed since" in cli("report", "run").out
+    assert "may have changed since" in " ".join(cli("report", "run").out.split())
     shutil.copy(world.root.parent / "a.pt", "mine.pt")
     assert "Dropping the scores" in cli(world.command("run")).err
     assert list(results(tmp_path / "run")["models"]) == [world.surrogate]

@@ -90,7 +90,8 @@ def test_a_report_replaces_an_earlier_one_and_keeps_the_users_files(cli, tmp_pat
     for name in own:
         (folder / name).write_text("mine")
     if not marked:
-        (folder / ".lit-adv-report").unlink()
+        for newer in (folder / ".lit-adv-report", *folder.glob("sdm-by-*")):
+            newer.unlink()
     cli("report", "runs/a", "--out", "report")
     cli("report", "runs/a", "--out", "fresh")
     assert contents(folder) == contents(tmp_path / "fresh") | dict.fromkeys(own, b"mine")
@@ -116,3 +117,14 @@ def test_a_sheet_shows_grey_and_oblong_tensors():
     image = pictures(1, 28)[0, :1, :, :14]
     page = np.array(sheet([[Tile(image, []), perturbation_tile(image, image)]]))
     assert (page[8 : 8 + 224 : 8, 8 : 8 + 112 : 8] == (image[0, ..., None] * 255).round().numpy()).all()
+
+
+def test_examples_name_different_classes_and_every_prediction(cli, world, tmp_path, monkeypatch):
+    rows = []
+    monkeypatch.setattr("lit_adv.reporting.examples.sheet", rows.extend)
+    cli(world.command("run", "--eval.targets", f"[{world.target}]", attack="FGSM"))
+    cli("report", "run", "--out", "report")
+    names, scored = ["ant", "bee", "cat", "dog"], samples(tmp_path / "run")[::3]
+    assert [row[0].caption[0][0] for row in rows] == [f"clean, labelled {name}" for name in names]
+    expected = [f"test_resnet@b: {names[int(each[f'{world.target}/adversarial'])]}" for each in scored]
+    assert [row[1].caption[2][0] for row in rows] == expected
