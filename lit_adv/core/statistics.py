@@ -36,7 +36,8 @@ def mean_of_ratios(amounts: ArrayLike, among: ArrayLike) -> Estimate:
     trials = among.sum(1, keepdims=True)
     ratios = amounts.sum(1, keepdims=True) / trials
     errors = ((amounts - ratios * among) / trials).mean(0)
-    return Estimate((amounts / trials).mean(0), errors, among.any(0) | amounts.any(0), float(ratios.mean()))
+    counted = np.asarray(among.any(0) | amounts.any(0))
+    return Estimate((amounts / trials).mean(0), errors, counted, float(ratios.mean()))
 
 
 def mean_with_interval(hits: ArrayLike, among: ArrayLike) -> tuple[float, list[float]]:

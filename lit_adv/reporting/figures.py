@@ -90,8 +90,8 @@ def _against_setting(table: TransferTable, setting: str) -> _Plots:
     def panel(column: Column, title: str) -> Panel:
         series = []
         for line in lines:
-            cells = [(x(index), table.cells[index].get(column.key, Cell(None))) for index in sorted(line, key=place)]
-            if points := [point for point in cells if point[1].value is not None]:
+            scored = [index for index in sorted(line, key=place) if column.key in table.cells[index]]
+            if points := [(x(index), table.cells[index][column.key]) for index in scored]:
                 series += _series(_label(table, table.rows[line[0]], setting), points)
         return Panel(title, series)
 

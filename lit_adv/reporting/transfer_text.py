@@ -30,7 +30,8 @@ def clean_rows(table: TransferTable) -> dict[Row, tuple[str, dict[str, float]]]:
 
 
 def main_table(table: TransferTable, differences: Differences | None = None) -> Table:
-    extras, clean, lines = _extras(table), clean_rows(table), []
+    extras, clean = _extras(table), clean_rows(table)
+    lines: list[list[str | Entry]] = []
     best = _best(table) if table.layout.bold else set()
     for row, cells in zip(table.rows, table.cells, strict=True):
         if row in clean:
