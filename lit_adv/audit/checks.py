@@ -114,7 +114,8 @@ class Examination:
         offer = self._unless_refused(partial(self.model.offer, job.images))
         candidates: list[Means] = ["gradient"] if offer and offer >= Offer.GRADIENTS else []
         candidates += ["through"] if opening else []
-        candidates += ["bypass"] if opening and opening.response else []
+        if opening and opening.response:
+            candidates += ["jpeg" if opening.jpeg_quality else "bypass"]
         found: dict[Means, Tensor] = {}
         for means in candidates:
             gradient = self._unless_refused(partial(margin_gradient, self.attacker.seen_by(means), job))
@@ -124,7 +125,7 @@ class Examination:
         if opening and opening.linear_front and "bypass" in found and len(found) > 1:
             self._in_reserve = ["bypass"]
         # The model's own gradient goes last where there is a better one, so that it meets only what is left.
-        order: tuple[Means, ...] = ("through", "bypass", "gradient")
+        order: tuple[Means, ...] = ("jpeg", "through", "bypass", "gradient")
         plan.means = [means for means in order if means in found and means not in self._in_reserve]
 
         if not plan.means:

@@ -29,11 +29,12 @@ IN_WORDS: dict[Means, str] = {
     "gradient": "the model's own gradient",
     "through": "a straight-through gradient",
     "bypass": "a smooth stand-in for its preprocessing",
+    "jpeg": "a differentiable JPEG codec",
     "transfer": "transfer from other models",
     "scores": "queries of the scores",
     "answers": "queries of the answers",
 }
-GRADIENTS: tuple[Means, ...] = ("gradient", "through", "bypass")
+GRADIENTS: tuple[Means, ...] = ("gradient", "through", "bypass", "jpeg")
 QUERIES: tuple[Means, ...] = ("scores", "answers")
 # How many passes of a random model go into each try of a query attack.
 _DRAWS = 8
@@ -79,7 +80,7 @@ class Attacker:
         if means == "gradient":
             return self.model
         assert self.plan.opening
-        return Opened(self.model, self.plan.opening, bypass=means == "bypass").classifier()
+        return Opened(self.model, self.plan.opening, means).classifier()
 
     def judge(self, job: Job, images: Tensor) -> Ruling:
         return judge(self.model, self.plan.is_random, job, images)

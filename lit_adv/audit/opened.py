@@ -1,11 +1,12 @@
 """A masked model as the attack sees it: the same values, with the logits and the gradient that it hides."""
 
 import torch
+from kornia.enhance import jpeg_codec_differentiable
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional as F
 
-from lit_adv.audit.schema import Kernel, Opening
+from lit_adv.audit.schema import Kernel, Means, Opening
 from lit_adv.audit.through import Through
 from lit_adv.core.draws import Draws
 from lit_adv.core.host import seeded
@@ -14,6 +15,7 @@ from lit_adv.core.pixels import straight_through
 from lit_adv.engine.job import Job
 from lit_adv.engine.judged import margin
 from lit_adv.models.classifier import Classifier
+from lit_adv.models.filters import load_filter
 
 # On this share of the sample, what is taken for the logits must give the model's own answer.
 _AGREEMENT = 0.75
@@ -23,12 +25,12 @@ _RESPONSE_SIDE, _FITTED_PIXELS = 5, 50_000
 class Opened:
     """A network for images in [0, 1].
 
-    With `bypass`, a fitted linear filter stands in for the gradient of everything before the first learned layer.
-    That is BPDA (Athalye et al. 2018), and it knows which changes a JPEG codec or a median lets through.
+    The means 'bypass' and 'jpeg' replace the gradient of everything before the first learned layer, as in BPDA
+    (Athalye et al. 2018): by a fitted linear filter, or by a differentiable codec (Shin and Song 2017).
     """
 
-    def __init__(self, model: Classifier, opening: Opening, bypass: bool) -> None:
-        self.model, self.opening, self.bypass = model, opening, bypass
+    def __init__(self, model: Classifier, opening: Opening, means: Means = "through") -> None:
+        self.model, self.opening, self.means = model, opening, means
 
     def __call__(self, images: Tensor) -> Tensor:
         wanted = images.requires_grad and torch.is_grad_enabled()
@@ -42,8 +44,12 @@ class Opened:
         """One pass of images that require a gradient, and the model's own answers."""
 
         def enter(entry: Tensor) -> Tensor:
-            kernel = self.opening.response if self.bypass else None if entry.requires_grad else self.opening.mix
-            if kernel is None or (seen := _as_seen(images, entry)) is None:
+            kernel, source = self.opening.response if self.means == "bypass" else self.opening.mix, images
+            if self.means == "jpeg" and backward:
+                quality = images.new_tensor([self.opening.jpeg_quality])
+                source = jpeg_codec_differentiable(images.expand(-1, 3, -1, -1), quality)[:, : images.shape[1]]
+            is_whole = self.means == "through" and entry.requires_grad
+            if is_whole or kernel is None or (seen := _as_seen(source, entry)) is None:
                 return entry
             path = F.conv2d(seen, images.new_tensor(kernel), padding="same")
             return straight_through(entry, path.reshape(entry.shape).to(entry))
@@ -56,7 +62,8 @@ class Opened:
         with saved_tensors_hooks(keep, lambda saved: saved), torch.jit.optimized_execution(False):
             inputs = self.model.inputs(images, fresh_draws(self.model, images)).clone()
             outputs = plain.run(inputs, inside=mode)[0]
-        mode.pass_scripted(outputs)
+        if self.means != "jpeg":  # whose own rounding must keep the gradient that it has
+            mode.pass_scripted(outputs)
         return mode, outputs if outputs.ndim == 1 else outputs.argmax(1)
 
     def classifier(self) -> Classifier:
@@ -74,7 +81,7 @@ def find_opening(model: Classifier, images: Tensor) -> Opening | None:
 
     def trace(opening: Opening, shown: Tensor, backward: bool = False) -> tuple[Through, Tensor, Tensor]:
         with seeded(0, images.device), torch.enable_grad():
-            return *Opened(model, opening, False).trace(shown := shown.detach().requires_grad_(), backward), shown
+            return *Opened(model, opening).trace(shown := shown.detach().requires_grad_(), backward), shown
 
     opening = Opening()
     mode, _, traced = trace(opening, images, backward=True)
@@ -85,6 +92,8 @@ def find_opening(model: Classifier, images: Tensor) -> Opening | None:
         if (after := trace(opening, moved)[0].entry) is not None:
             opening.response = _fit_kernel(moved - images, after - mode.entry, _RESPONSE_SIDE)
             opening.linear_front = _is_linear(traced, mode.entry, moved, after, draws)
+        if opening.mix and not opening.linear_front:
+            opening.jpeg_quality = _jpeg_quality(images[:1], mode.entry[:1].detach())
     opened, answers, _ = trace(opening, images)
     opening.masks = sorted(opened.masks)
     for scores in reversed(opened.matrices):
@@ -141,6 +150,21 @@ def _fit_kernel(images: Tensor, entry: Tensor, side: int) -> Kernel | None:
     result = entry.detach().reshape(len(seen), -1, seen[0, 0].numel())[..., ::every].transpose(0, 1).flatten(1)
     source, result = (source - source.mean(1, keepdim=True)).cpu().double(), result.cpu().double()
     return (result @ torch.linalg.pinv(source, rtol=1e-4)).view(len(result), -1, side, side).tolist()
+
+
+def _jpeg_quality(image: Tensor, entry: Tensor) -> int | None:
+    """The quality at which a codec explains most of how the first layer's input differs from the image."""
+
+    def misfit(source: Tensor) -> float:
+        seen, kernel = _as_seen(source, entry), _fit_kernel(source, entry, 1)
+        assert seen is not None
+        fitted = F.conv2d(seen, seen.new_tensor(kernel))
+        return float((fitted - entry.reshape(fitted.shape).to(fitted)).var((2, 3)).sum())
+
+    draws = Draws.for_images(image, 0)
+    misfits = {quality: misfit(load_filter(f"jpeg:{quality}")(image, draws)) for quality in range(1, 101)}
+    best = min(misfits, key=misfits.__getitem__)
+    return best if misfits[best] < misfit(image) / 2 else None
 
 
 def _is_linear(images: Tensor, entry: Tensor, moved: Tensor, after: Tensor, draws: Draws) -> bool:

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 #: A way to look for a break. `means.py` has each in words.
-Means = Literal["gradient", "through", "bypass", "transfer", "scores", "answers"]
+Means = Literal["gradient", "through", "bypass", "jpeg", "transfer", "scores", "answers"]
 Kernel = list[list[list[list[float]]]]
 
 
@@ -21,6 +21,8 @@ class Opening(BaseModel):
     response: Kernel | None = None
     #: Whether the gradient up to that layer is true over a step of some levels.
     linear_front: bool = False
+    #: Set if what happens before that layer is a JPEG codec.
+    jpeg_quality: int | None = None
     masks: list[str] = []
 
 

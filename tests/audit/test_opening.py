@@ -4,6 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from benchmarks.masks import JPEG_QUALITY, jpeg, median
 from lit_adv import Classifier
 from lit_adv.audit.opened import Opened, find_opening
 from tests.support import Net, pictures
@@ -58,9 +59,9 @@ def gradient(network):
     return torch.autograd.grad((network(images) * MIX).sum(), images)[0].flatten(1)
 
 
-def opened(network, bypass=False):
+def opened(network, means="through"):
     model = Classifier(network, private=True)
-    return Opened(model, find_opening(model, IMAGES), bypass)
+    return Opened(model, find_opening(model, IMAGES), means)
 
 
 @pytest.mark.parametrize("name", HIDDEN)
@@ -90,16 +91,21 @@ def test_exported_and_scripted_programs_are_opened():
 
 
 def test_a_lying_gradient_is_noticed_and_bypassed():
-    view = opened(lambda x: NET(Backwards.apply(x)), bypass=True)
+    view = opened(lambda x: NET(Backwards.apply(x)), "bypass")
     assert not view.opening.linear_front
     assert F.cosine_similarity(gradient(view), gradient(NET)).min() > 0.99
     assert opened(lambda x: NET(F.interpolate(x[..., 2:-2, 2:-2], 24))).opening.linear_front
 
 
 def test_channels_that_were_swapped_outside_torch_are_bypassed():
-    view = opened(swapped_in_numpy, bypass=True)
+    view = opened(swapped_in_numpy, "bypass")
     assert not view.opening.linear_front
     assert F.cosine_similarity(gradient(view), gradient(NET)).min() > 0.99
+
+
+def test_a_jpeg_codec_is_known_by_its_quality_and_nothing_else_is_taken_for_one():
+    assert opened(lambda x: NET(jpeg(x))).opening.jpeg_quality == JPEG_QUALITY
+    assert opened(lambda x: NET(median(x))).opening.jpeg_quality is None
 
 
 def test_a_thermometer_code_gets_a_gradient_that_points_the_right_way():
