@@ -26,7 +26,7 @@ COPIED = {"steps": 2, "copies": 4}
 SHORT: dict[str, dict[str, Any]] = {
     **dict.fromkeys(("VMIFGSM", "MEF", "SSM", "SIA", "BSR"), COPIED),
     **{name: {"steps": 2} for name in ("SIM", "DEM")},
-    **{name: {"steps": 10} for name in ("TRAP", "ILPD")},
+    **{name: {"steps": 10} for name in ("TRAP", "ILPD", "CFM", "S4ST")},
     **{name: {"passes": 15} for name in ("FastTransfer", "SubtleTransfer")},
     "PGN": {"steps": 1, "copies": 5},
     "Admix": {"steps": 1, "partners": 2},
