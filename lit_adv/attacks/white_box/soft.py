@@ -58,7 +58,7 @@ class SoftRelus(TorchFunctionMode):
             if self.softening is None:
                 self.anchors.append(sample)
             elif self.layer < len(self.anchors):
-                move = (sample - self.anchors[self.layer]).abs().mean(1)
+                move = (sample - self.anchors[self.layer].to(sample)).abs().mean(1)
                 return self._soft(features, move, self.softening, bool(options.get("inplace", _RELUS[function])))
         return function(*args, **options)
 
@@ -67,9 +67,10 @@ class SoftRelus(TorchFunctionMode):
         return features.requires_grad and features.ndim in (2, 4) and features.shape[0] == self.count
 
     def _soft(self, features: Tensor, move: Tensor, softening: Softening, inplace: bool) -> Tensor:
-        slope = (softening.slope / move).clamp_(max=torch.finfo(move.dtype).max).to(move.dtype)
-        shifts = softening.shake and softening.shake.at(self.layer).normal(*features.shape[1:]).to(features.dtype)
-        return _SoftRelu.apply(features, broadcast(slope, features), softening.tilt, shifts, inplace)
+        # A function's network may be on another device than the images.
+        slope = (softening.slope.to(move.device) / move).clamp_(max=torch.finfo(move.dtype).max).to(move.dtype)
+        shifts = softening.shake and softening.shake.at(self.layer).normal(*features.shape[1:]).to(features)
+        return _SoftRelu.apply(features, broadcast(slope, features), softening.tilt.to(move.device), shifts, inplace)
 
 
 @lru_cache(maxsize=256)

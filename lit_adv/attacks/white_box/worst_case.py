@@ -149,6 +149,6 @@ class _Ascent:
             reached[rows] = update.variable
         for layer, sample in enumerate(objective.anchors if is_clean else ()):
             if layer == len(self.anchors):
-                self.anchors.append(sample.new_zeros(len(self.flat), sample.shape[1]))
-            self.anchors[layer][rows] = sample
+                self.anchors.append(rows.new_zeros(len(self.flat), sample.shape[1], dtype=sample.dtype))
+            self.anchors[layer][rows] = sample.to(rows.device)
         return tracker
