@@ -111,8 +111,7 @@ class Examination:
         shape = self.model.traits(self.sample.images).input_shape
         plan, job = self.plan, self._first(max(2, _TRACED_PIXELS // math.prod(shape[1:])))
         plan.opening = opening = self._unless_refused(partial(find_opening, self.model, job.images))
-        offer = self._unless_refused(partial(self.model.offer, job.images))
-        candidates: list[Means] = ["gradient"] if offer and offer >= Offer.GRADIENTS else []
+        candidates: list[Means] = ["gradient"] if self.model.offer(job.images) >= Offer.GRADIENTS else []
         candidates += ["through"] if opening else []
         if opening and opening.response:
             candidates += ["jpeg" if opening.jpeg_quality else "bypass"]

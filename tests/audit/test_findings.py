@@ -81,7 +81,8 @@ def test_a_sealed_model_is_broken_by_queries_within_their_budget(name):
 
 def test_the_error_that_kept_a_model_sealed_is_told():
     def refusing(images):
-        assert not images.requires_grad, "no gradients here"
+        if images.requires_grad:
+            raise RuntimeError("no gradients here")
         return NET(images)
 
     assert "no gradients here" in audited(refusing, images=IMAGES[:2], labels=LABELS[:2])[0].checks[2].found
