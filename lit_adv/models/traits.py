@@ -91,10 +91,9 @@ def has_gradient(plain: Backend, inputs: Tensor) -> bool:
         try:
             if trace(plain.run, row, backward=True)[-1].any():
                 return True
+        # The network has run without a gradient, so any error of its own is a refusal of one.
         except RuntimeError as error:
-            # A network that leaves torch refuses inputs with a gradient by a RuntimeError.
-            cause = error.__cause__ if isinstance(error, ModelError) else error
-            if not isinstance(cause, RuntimeError) or isinstance(cause, RunError) or is_out_of_memory(cause):
+            if is_out_of_memory(error) or (isinstance(error, RunError) and not isinstance(error, ModelError)):
                 raise
             return False
     return False

@@ -34,6 +34,8 @@ def start(tmp_path):
     def start(command, launcher=(), **variables):
         environment = os.environ | {"PYTHONPATH": str(REPOSITORY)} | variables
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        # A shell ignores SIGINT in what it starts in the background, and children inherit that.
+        pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         program = [sys.executable, *launcher, "-m", "lit_adv", *map(str, command)]
         started.append(subprocess.Popen(program, cwd=tmp_path, env=environment, start_new_session=True, **pipes))
         return started[-1]
