@@ -86,7 +86,7 @@ def _catalog(path: Path, request: Request) -> Catalog:
         column, samples = _Column(path, path.stat().st_mtime_ns, images), list[Sample]()
         for group in range(file.num_row_groups):
             count = file.metadata.row_group(group).num_rows
-            entries: list[dict[str, Any]] = file.read_row_group(group, wanted).to_pylist() if wanted else [{}] * count
+            entries: list[Any] = file.read_row_group(group, wanted).to_pylist() if wanted else [{}] * count
             for row, entry in enumerate(entries):
                 # The last part alone, because a stored path must not choose where the output goes.
                 name = PurePosixPath(name_key((entry.get(images) or {}).get("path") or "").replace(":", "_")).name
