@@ -218,6 +218,8 @@ class Classifier:
 
     def outputs(self, images: Tensor, draws: Draws | None = None) -> Tensor:
         """One draw of the logits, or of the classes if the model gives no more."""
+        if not len(images):  # many networks refuse an empty batch
+            return self.outputs(probe_images(images.shape[1:], images.device, 1).to(images.dtype))[:0]
         with self.in_use(), full_precision(images.device):
             traits = self.traits(images)
             inputs = self.inputs(images.to(torch.promote_types(traits.plain.dtype, torch.float32)), draws)

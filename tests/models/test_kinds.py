@@ -202,3 +202,8 @@ def test_knowing_the_defence_matters():
 
     labels = NET(mirror(X)).argmax(1)
     assert fooled(defence=mirror) > fooled() + 5
+
+
+def test_an_empty_batch_gets_no_predictions():
+    model, nothing = Classifier(Net()), pictures(1)[:0]
+    assert (model.logits(nothing).shape, model.predict(nothing).shape) == ((0, 10), (0,))
