@@ -2,21 +2,16 @@
 
 from dataclasses import replace
 
-from torch import Tensor
-
-from lit_adv import Classifier, FastTransfer
-from lit_adv.attacks.transfer.ours import Plan
+from lit_adv import FastTransfer
+from lit_adv.attacks.transfer.viewed import Plan
 from lit_adv.engine.estimators import Mean
 from lit_adv.engine.loop import Phase
 from lit_adv.engine.spaces import Space
 from lit_adv.engine.transforms import Chain, Transform
 
 
-class NoPush(FastTransfer):
-    """The clean forward passes that this saves become more steps."""
-
-    def pushed_layers(self, member: Classifier, images: Tensor) -> list[str]:
-        return []
+class NoRivals(FastTransfer):
+    rivals = 0
 
 
 class NoViews(FastTransfer):
@@ -39,7 +34,3 @@ class HardRelu(FastTransfer):
 
 class FullBranches(FastTransfer):
     shaping = replace(FastTransfer.shaping, branch_gain=1)
-
-
-class FullSize(FastTransfer):
-    shaping = replace(FastTransfer.shaping, shrink=1)

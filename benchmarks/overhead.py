@@ -34,6 +34,7 @@ SHORT: dict[str, dict[str, Any]] = {
     "FIA": {"steps": 3, "copies": 9},
     "BFA": {"steps": 2, "copies": 5},
     "LatentMagic": {"steps": 2},
+    "LatentTransfer": {"passes": 2},
 }
 
 
@@ -87,7 +88,7 @@ def main() -> None:
 
 def measure(name: str, root: str, clock: Clock) -> list[str]:
     """Only the last batch counts. The command's first also draws TensorBoard's examples, so it gets three."""
-    settings, size = SHORT.get(name, {}), 1 if name == "LatentMagic" else 8
+    settings, size = SHORT.get(name, {}), 1 if name.startswith("Latent") else 8
     attack, data = ATTACKS[name](**settings), lit_adv.ImageNetSubset(root, limit=2 * size, batch_size=size)
     arguments = [f"--model.{key}={value}" for key, value in settings.items()]
     arguments += [f"--data.root={root}", f"--data.limit={3 * size}", f"--data.batch_size={size}"]

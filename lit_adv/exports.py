@@ -4,6 +4,7 @@ from lit_adv.attacks.base import Attack
 from lit_adv.attacks.composed import Composed
 from lit_adv.attacks.controls import Precomputed, RandomNoise
 from lit_adv.attacks.latent.magic import LatentMagic
+from lit_adv.attacks.latent.transfer import LatentTransfer
 from lit_adv.attacks.pixel import PixelAttack
 from lit_adv.attacks.query.square import Square
 from lit_adv.attacks.transfer.augmented import AIMIFGSM, BSR, DEM, DIMIFGSM, OPS, SIA, SIM, SSM, Admix
@@ -67,6 +68,7 @@ __all__ = [
     "ImageNetSubset",
     "InputError",
     "LatentMagic",
+    "LatentTransfer",
     "PixelAttack",
     "Precomputed",
     "RandomNoise",

@@ -2,6 +2,10 @@ description: SubtleTransfer in the pixels and in the latent residual, under one 
 data: {limit: 1000, size: 224}
 surrogates: [resnet50.a1_in1k]
 eval:
-  targets: [inception_v3.tv_in1k, resnet18.a1_in1k, "hf:google/vit-base-patch16-224"]
+  targets:
+    - convnext_tiny.fb_in1k
+    - swin_tiny_patch4_window7_224.ms_in1k
+    - efficientnet_b0.ra_in1k
+    - vit_base_patch16_224.augreg2_in21k_ft_in1k
 attacks:
-  - {attack: SubtleTransfer, passes: 12, grid: {space: [pixel, latent]}}
+  - {attack: SubtleTransfer, grid: {space: [pixel, latent]}}

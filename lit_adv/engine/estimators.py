@@ -119,17 +119,18 @@ class ExpectedFlatness(Neighbourhood):
 
 
 class Smoothed(Estimator):
-    """TI-FGSM: another estimator's gradient under a Gaussian whose window spans ±3σ."""
+    """TI-FGSM: another estimator's gradient under a Gaussian. By default its window spans ±3σ."""
 
-    def __init__(self, inner: Estimator, kernel_size: int = 15) -> None:
+    def __init__(self, inner: Estimator, kernel_size: int = 15, sigma: float | None = None) -> None:
         if kernel_size < 3 or kernel_size % 2 == 0:
             raise InputError(f"kernel_size must be odd and at least 3, not {kernel_size}.")
         self.inner = inner
         self.kernel_size = kernel_size
+        self.sigma = sigma
 
     def start(self, images: Tensor) -> None:
         self.inner.start(images)
 
     def __call__(self, gradient: Gradient, images: Tensor, draws: Draws) -> Tensor:
         reach = self.kernel_size // 2
-        return gaussian(self.inner(gradient, images, draws), self.kernel_size, reach / 3, padding=reach)
+        return gaussian(self.inner(gradient, images, draws), self.kernel_size, self.sigma or reach / 3, padding=reach)

@@ -1,7 +1,5 @@
 """A short white-box search, whose tries are judged as they will be saved."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -10,7 +8,6 @@ from lit_adv.core.pixels import straight_through
 from lit_adv.engine.job import Job
 from lit_adv.engine.objectives import Objective, View, class_loss
 from lit_adv.engine.spaces import Space
-from lit_adv.engine.updates import Update
 
 
 def margin(logits: Tensor, job: Job) -> Tensor:
@@ -29,19 +26,3 @@ class SavedMargin(Objective):
         saved = straight_through(self.budget.round_inside(images.detach(), self.job.images), images)
         logits = self.job.surrogate.logits(view(saved))
         return straight_through(margin(logits, self.job), class_loss(logits, self.job, "ce"))
-
-
-class FallingSteps(Update):
-    """Steepest steps that fall by a cosine from `first`. With the budget as `first`, it starts as FGSM does."""
-
-    def __init__(self, first: float, steps: int) -> None:
-        self.first = first
-        self.steps = steps
-
-    def start(self, variable: Tensor) -> None:
-        self.angle = variable.new_zeros(())
-
-    def __call__(self, variable: Tensor, gradient: Tensor, space: Space) -> Tensor:
-        size = self.first * (1 + self.angle.cos()) / 2
-        self.angle += math.pi / self.steps
-        return variable + size * space.steepest(gradient)

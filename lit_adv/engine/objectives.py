@@ -44,14 +44,17 @@ def class_loss(logits: Tensor, job: Job, loss: Loss) -> Tensor:
     return job.loss_sign * cross_entropy(logits, job.classes)
 
 
+def soft_best_other(logits: Tensor, classes: Tensor) -> Tensor:
+    return logits.scatter(1, classes[:, None], -torch.inf).logsumexp(1)
+
+
 def cross_entropy(logits: Tensor, classes: Tensor) -> Tensor:
     """Cross-entropy whose gradient keeps its direction however sure the model is.
 
     It is softplus(m) of the log-odds m against the class, so its gradient is sigmoid(m) times m's. Below the floor,
     that factor would round to nothing. Above it, averaged copies keep their relative weights.
     """
-    own = classes[:, None]
-    odds = logits.scatter(1, own, -torch.inf).logsumexp(1) - logits.gather(1, own)[:, 0]
+    odds = soft_best_other(logits, classes) - logits.gather(1, classes[:, None])[:, 0]
     floored = odds.detach().clamp(min=_LOWEST_ODDS)
     return straight_through(F.softplus(floored), floored.sigmoid() * odds)
 

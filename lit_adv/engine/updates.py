@@ -47,6 +47,23 @@ class Momentum(Update):
         return variable.add(space.steepest(self.velocity), alpha=self.step_size)
 
 
+class FallingMomentum(Momentum):
+    """Steps that fall by a cosine from `step_size` to nothing. With the budget as that size, it starts as FGSM does."""
+
+    def __init__(self, step_size: float, steps: int, momentum: float = 0.0) -> None:
+        super().__init__(step_size, momentum)
+        self.steps = steps
+
+    def start(self, variable: Tensor) -> None:
+        super().start(variable)
+        self.angle = variable.new_zeros(())
+
+    def __call__(self, variable: Tensor, gradient: Tensor, space: Space) -> Tensor:
+        share = (1 + self.angle.cos()) / 2
+        self.angle += math.pi / self.steps
+        return variable.lerp(super().__call__(variable, gradient, space), share)
+
+
 class Ascent(Update):
     """Plain gradient ascent."""
 

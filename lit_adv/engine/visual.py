@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lit_adv.core.draws import Draws
@@ -13,7 +13,7 @@ from lit_adv.core.per_image import broadcast, l2_norm, safe_divisor, total, unit
 from lit_adv.engine.job import Job
 from lit_adv.engine.spaces import Latent, PullBack, Space, largest_fitting
 from lit_adv.metrics.quality import SSIM_WINDOW, psnr, ssim
-from lit_adv.models.autoencoder import Autoencoder
+from lit_adv.models.autoencoder import DEFAULT_VAE, Autoencoder
 from lit_adv.models.precision import full_precision
 
 # SSIM and PSNR are means, so alone they let one spot take the budget and lose its content.
@@ -22,6 +22,8 @@ PEAK, LOCAL = 3, 1.25
 _NEIGHBOURHOOD = 17
 # Covers the rounding by which a score in another batch can differ.
 _MARGIN = 1e-5
+# The length of SSIM's gradient over the attack's, for a latent at its limit. Much more blurs the textures.
+_RESTRAINT = 0.8
 
 
 class VisualBudget(Space):
@@ -33,20 +35,16 @@ class VisualBudget(Space):
         self.rms = 10 ** (-min_psnr / 20)
 
     def start(self, job: Job, draws: Draws) -> Tensor:
-        if min(job.images.shape[-2:]) < SSIM_WINDOW:
-            raise InputError(f"SSIM needs images of at least {SSIM_WINDOW} px a side.")
+        _check_size(job.images)
         return super().start(job, draws)
 
     def steepest(self, gradient: Tensor) -> Tensor:
-        return _unit_rms(gradient)
+        return unit_l2(gradient) * math.sqrt(gradient[0].numel())
 
     def project(self, variable: Tensor) -> Tensor:
         """One Newton step back to the SSIM, and then the bounds on each neighbourhood, the whole and each pixel."""
-        with torch.enable_grad():
-            images = variable.detach().requires_grad_()
-            similarity = ssim(images, self.clean)
-            (slope,) = torch.autograd.grad(similarity.sum(), images)
-        lacking = (self.min_ssim - similarity.detach()).relu()
+        similarity, slope = _ssim_and_slope(variable, self.clean)
+        lacking = (self.min_ssim - similarity).relu()
         shift = variable - self.clean + slope * broadcast(lacking / safe_divisor(total(slope.square())), slope)
         shift *= (LOCAL * self.rms / _local_rms(shift)).clamp(max=1)
         radius = self.rms * math.sqrt(shift[0].numel())
@@ -94,9 +92,6 @@ class LatentResidual(Space):
         residual = self._decode(variable, variable.dtype) - self._decode(self.origin, variable.dtype)
         return self.budget.project(self.clean + residual)
 
-    def steepest(self, gradient: Tensor) -> Tensor:
-        return _unit_rms(gradient)
-
     def project(self, variable: Tensor) -> Tensor:
         """Shrink the latent's shift as the budget last shrank the image's."""
         return self.origin.lerp(variable, broadcast(self.granted, variable))
@@ -105,8 +100,49 @@ class LatentResidual(Space):
         return self.budget.round_inside(images, clean)
 
 
-def _unit_rms(values: Tensor) -> Tensor:
-    return unit_l2(values) * math.sqrt(values[0].numel())
+class SimilarLatent(Latent):
+    """A VAE's latent, such that each image loses at most `max_drop` of its reconstruction's SSIM."""
+
+    def __init__(self, vae: str | nn.Module = DEFAULT_VAE, max_drop: float = 0.05) -> None:
+        super().__init__(vae)
+        self.max_drop = max_drop
+
+    def start(self, job: Job, draws: Draws) -> Tensor:
+        _check_size(job.images)
+        latent = super().start(job, draws)
+        assert job.reconstruction is not None
+        self.reconstruction = job.reconstruction
+        self.first = ssim(self.reconstruction, self.clean)
+        self.allowed = self.max_drop * self.first.abs()
+        return latent
+
+    def render(self, variable: Tensor) -> tuple[Tensor, PullBack]:
+        """SSIM's gradient joins the attack's, the more strongly the more of the allowed drop is used."""
+        images, pull_back = super().render(variable)
+        similarity, slope = _ssim_and_slope(images, self.clean)
+        used = (self.first - similarity) / safe_divisor(self.allowed)
+        weight, direction = _RESTRAINT * (used - 1).clamp(-2, 1.5).exp(), unit_l2(slope)
+        return images, lambda gradient: pull_back(gradient + broadcast(weight * l2_norm(gradient), slope) * direction)
+
+    def within_drop(self, images: Tensor) -> Tensor:
+        """The 8-bit images, blended with their reconstructions where they have lost too much."""
+
+        def fits(rounded: Tensor) -> Tensor:
+            return ssim(rounded, self.clean) >= self.first - self.allowed + _MARGIN
+
+        return largest_fitting(images, self.reconstruction, fits, halvings=7)
+
+
+def _check_size(images: Tensor) -> None:
+    if min(images.shape[-2:]) < SSIM_WINDOW:
+        raise InputError(f"SSIM needs images of at least {SSIM_WINDOW} px a side.")
+
+
+def _ssim_and_slope(images: Tensor, clean: Tensor) -> tuple[Tensor, Tensor]:
+    with torch.enable_grad():
+        images = images.detach().requires_grad_()
+        similarity = ssim(images, clean)
+        return similarity.detach(), torch.autograd.grad(similarity.sum(), images)[0]
 
 
 def _local_rms(shift: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ class Anatomy:
     #: Convolutions whose output goes to one BatchNorm and nowhere else, with that BatchNorm.
     foldable: dict[str, str]
     has_residuals: bool
+    #: A guess from the layers' names, which decides only how fast a pass runs.
     has_attention: bool
     #: Whether a linear layer runs on each token or position.
     has_token_linears: bool
@@ -93,14 +94,9 @@ def trace_anatomy(backend: Backend, inputs: Tensor) -> Anatomy:
         spans={name: (starts[name] / max(work, 1), end / max(work, 1)) for name, end in ends.items()},
         foldable=dict(pair for pair in pairs if all(calls[name] == 1 and name not in altered for name in pair)),
         has_residuals=any(residual_sums(depths)),
-        has_attention=has_attention(backend.network),
+        has_attention=any("attention" in type(layer).__name__.lower() for layer in layers.values()),
         has_token_linears=token_linears,
     )
-
-
-def has_attention(network: object) -> bool:
-    layers = network.modules() if isinstance(network, nn.Module) else ()
-    return any("attention" in type(layer).__name__.lower() for layer in layers)
 
 
 def _is_altered(layer: nn.Module) -> bool:

@@ -115,12 +115,12 @@ class Classifier:
         """Work something out once, for as long as the network and its preprocessing stay as they are."""
         return self._loan.fact((key, self.preprocessing, self.offset, self.output, self.defences), find)
 
-    def inputs(self, images: Tensor, draws: Draws | None = None, smaller: Sequence[int] | None = None) -> Tensor:
+    def inputs(self, images: Tensor, draws: Draws | None = None) -> Tensor:
         """What the network gets. A random defence draws from `draws`, by default by each image's own pixels."""
         for index, defence in enumerate(self.defences):
             draws = draws or Filter.draws_for(images)
             images = defence(images, draws.at(index) if index else draws.of_copy(draws.copy))
-        return self.preprocessing(images, smaller)
+        return self.preprocessing(images)
 
     def traits(self, images: Tensor) -> Traits:
         """What the network does with images like these. This also shows that it runs on them."""
@@ -176,21 +176,6 @@ class Classifier:
             return self._loan.copy(
                 key, lambda: prepare(traits.plain, self.anatomy(images), self._probe(images), dtypes, taps)
             )
-
-    def accepts(self, images: Tensor, size: Sequence[int]) -> bool:
-        """Whether the network also runs on inputs of another size than its own."""
-
-        def runs() -> bool:
-            try:
-                self.traits(images).plain.run(self.preprocessing(images[:1].detach(), size))
-            except torch.OutOfMemoryError:
-                raise
-            except (RuntimeError, AssertionError, ValueError):
-                return False
-            return True
-
-        with full_precision(images.device):
-            return self._loan.fact(("accepts", tuple(size)), runs)
 
     def logits(self, images: Tensor, draws: Draws | None = None) -> Tensor:
         """From the network as it was given, at full precision. Probabilities come as their logarithms."""

@@ -1,6 +1,5 @@
 """From images in [0, 1] to the inputs that a network was trained on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -35,11 +34,8 @@ class Preprocessing:
     channels: int | None = None
     bgr: bool = False
 
-    def __call__(self, images: Tensor, smaller: Sequence[int] | None = None) -> Tensor:
-        """`smaller` stands in for the size."""
-        if smaller:
-            images = resized(images, smaller)
-        elif self.size and images.shape[-2:] != sides(self.size):
+    def __call__(self, images: Tensor) -> Tensor:
+        if self.size and images.shape[-2:] != sides(self.size):
             images = resized(images, sides(self.size), antialias=True)
         if (self.channels, images.shape[1]) == (1, 3):
             images = (images * _per_channel(_LUMA, images.device, images.dtype)).sum(1, keepdim=True)

@@ -12,28 +12,26 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from lit_adv.core.ahead import constant
-from lit_adv.models.backends.attention import attention_weights, is_plain_attention
+from lit_adv.models.backends.attention import attention_weights, is_plain_attention, is_softmax_of_rows
 from lit_adv.models.modules import Network
 from lit_adv.models.taps import layer_of
 
 
 @dataclass(frozen=True)
 class Shaping:
-    """The defaults give the true gradient. Only `shrink` changes the forward pass.
+    """The defaults give the true gradient. None of the settings changes the forward pass.
 
     Args:
         branch_gain: Scales each residual branch's gradient.
         softness: ReLUs pass gradient by a sigmoid this wide, in units of their mean input magnitude.
         blur: How much of a 3×3 mean the gradient gets at three stages of a convolutional network.
         fixed_attention: No gradient passes through the attention weights.
-        shrink: Scales the input's sides, for a network that accepts it.
     """
 
     branch_gain: float = 1.0
     softness: float = 0.0
     blur: float = 0.0
     fixed_attention: bool = False
-    shrink: float = 1.0
 
     @contextmanager
     def applied(self, network: Network, inputs: Tensor, stages: Sequence[str]) -> Iterator[None]:
@@ -85,7 +83,16 @@ class _Rerouted(TorchFunctionMode):
         if self.fixed_attention and is_plain_attention(function, args, options):
             query, key, value = args
             return attention_weights(query.detach(), key.detach(), options.get("scale")) @ value.contiguous()
+        if self.fixed_attention and function is F.scaled_dot_product_attention and len(args) > 2:
+            args = (args[0].detach(), args[1].detach(), *args[2:])
+        if self.fixed_attention and is_softmax_of_rows(function, args, options) and _is_square_by_head(args[0]):
+            args = (args[0].detach(), *args[1:])
         return function(*args, **options)
+
+
+def _is_square_by_head(scores: Tensor) -> bool:
+    """As in attention that is written out, and unlike a softmax over the classes."""
+    return scores.ndim > 3 and scores.shape[-1] == scores.shape[-2] > 1
 
 
 class _SoftRelu(torch.autograd.Function):

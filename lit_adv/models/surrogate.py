@@ -19,7 +19,6 @@ from lit_adv.models.taps import Edit
 from lit_adv.models.traits import Offer, Randomness
 
 _TRUE_GRADIENT = Shaping()
-_SMALLEST_SHRUNK = 160
 
 
 @dataclass
@@ -42,7 +41,6 @@ class _Member:
         self.is_random, self.needs_seed = model.is_random(images), traits.randomness is Randomness.SEEDED
         self.backend: Backend = traits.scoring
         self.depth, self.stages = 1.0, list[str]()
-        self._sizes: dict[float, list[int] | None] = {1: None}
         if needs >= Offer.GRADIENTS:
             dtypes = [gradient_dtype(precision, images), *([images.dtype] if precision == "auto" else [])]
             self.backend = model.prepared(images, list(dict.fromkeys(dtypes)), layers)
@@ -50,13 +48,6 @@ class _Member:
             self.depth, self.stages = anatomy.depth(layers), anatomy.spaced_stages()
             if precision in ("bf16", "fp16") and self.backend.dtype != DTYPES[precision]:
                 raise InputError(f"{model.name} does not keep its gradient in {precision}. Use --model.precision fp32.")
-
-    def smaller_size(self, images: Tensor, shrink: float) -> list[int] | None:
-        """The shrunken size, unless it is too small to be of use or the network refuses it."""
-        if shrink not in self._sizes:
-            size = [round(side * shrink) for side in self.model.traits(images).input_shape[1:]]
-            self._sizes[shrink] = size if min(size) >= _SMALLEST_SHRUNK and self.model.accepts(images, size) else None
-        return self._sizes[shrink]
 
 
 class Surrogate:
@@ -146,8 +137,7 @@ class Surrogate:
             if not head and not member.layers:
                 continue
             scale, backend = GradientScale(member.backend.dtype), member.backend
-            smaller = member.smaller_size(images, shaping.shrink)
-            inputs = scale.enter(member.model.inputs(images, draws, smaller))
+            inputs = scale.enter(member.model.inputs(images, draws))
             rules = shaping.applied(backend.network, inputs, member.stages)
             with _drawing(draws if member.needs_seed else None):
                 layers = member.layers if tap else ()

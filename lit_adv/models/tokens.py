@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from lit_adv.core.host import seeded
+from lit_adv.models.backends.attention import is_softmax_of_rows
 from lit_adv.models.classifier import Classifier
 from lit_adv.models.modules import Network
 from lit_adv.models.shaping import Shaping
@@ -50,9 +51,8 @@ class BlockFinder(TorchFunctionMode):
             self._attend(scores)
             return scores.softmax(-1) @ args[2]
         result = function(*args, **options)
-        if function in (F.softmax, torch.softmax, Tensor.softmax) and args:
-            if (args[1] if len(args) > 1 else options.get("dim")) in (-1, result.ndim - 1):
-                self._attend(args[0])
+        if is_softmax_of_rows(function, args, options):
+            self._attend(args[0])
         elif function is F.linear and args and result.ndim > 2 and result.requires_grad:
             self._project(args[0], result)
         elif function in (torch.add, Tensor.add) and self.blocks:

@@ -53,6 +53,10 @@ def make(name, surrogate=None, **settings):
     return ATTACKS[name](suited(ATTACKS[name], surrogate or Net()), **small | settings)
 
 
+def start_of(name, images):
+    return make("LatentMagic", lr=0)(images, LABELS) if name.startswith("Latent") else images
+
+
 @cache
 def default_result(name):
     return make(name)(IMAGES, LABELS)
@@ -98,8 +102,7 @@ def test_raises_the_loss_or_lowers_the_targets(name):
     def loss(images, classes):
         return torch.nn.functional.cross_entropy(Net().double()(images), classes)
 
-    settings = {"eps": 0} if name in BOUNDED else {"lr": 0} if name == "LatentMagic" else None
-    start = make(name, **settings)(IMAGES, LABELS) if settings else IMAGES
+    start = start_of(name, IMAGES)
     targets = (LABELS + 3) % 10
     # Six steps would follow TRAP's warps more than its guide.
     steady = {"steps": 120, "baseline_steps": 40} if name == "TRAP" else {}
@@ -156,9 +159,7 @@ def test_saturated_logits_do_not_stop_the_attack(name):
     model = Net()
     model.head.weight.data *= 1e4
     model.head.bias.data *= 1e4
-    images, start = IMAGES.float(), IMAGES.float()
-    if name == "LatentMagic":
-        start = make(name, lr=0)(images, LABELS)
+    images, start = IMAGES.float(), start_of(name, IMAGES.float())
     assert (make(name, model)(images, model(start).argmax(1)) != start).float().mean((1, 2, 3)).min() > 0.3
 
 
@@ -189,7 +190,7 @@ OTHER_VALUES = {
     "lr": 0.02, "optimizer": "ascent", "space": LinfBall(4 / 255), "transforms": [Flip()],
     "objective": Classification("logit"), "update": Momentum(1 / 255), "passes": 12,
     "min_ssim": 0.99, "min_psnr": 36.0, "defence": "blur:1", "rounding": False, "queries": 2,
-    "patches": 3, "patch_out": False, "adaptation": 1.0,
+    "patches": 3, "patch_out": False, "adaptation": 1.0, "max_ssim_drop": 1.0,
 }  # fmt: skip
 DETERMINISTIC = "FGSM IFGSM MIFGSM NIFGSM TIMIFGSM SGM SIM TAP BFA ILA DGILA ILAPP DGILAPP LatentMagic TGR"
 # Settings that have no effect on their own, by design.

@@ -1,4 +1,4 @@
-"""FastTransfer and SubtleTransfer: their formula, their work and their budgets."""
+"""FastTransfer, SubtleTransfer and LatentTransfer: their formula, their work and their budgets."""
 
 from functools import partial
 
@@ -12,11 +12,12 @@ from torch import nn
 from torch.nn import functional as F
 
 from benchmarks.robust_models import cifar_cnn
-from lit_adv import FGSM, Classifier, FastTransfer, InputError, SubtleTransfer
-from lit_adv.attacks.transfer.ours import Plan
+from lit_adv import FGSM, Classifier, FastTransfer, InputError, LatentTransfer, SubtleTransfer
+from lit_adv.attacks.transfer.viewed import Plan
 from lit_adv.core.batch import Batch
 from lit_adv.metrics.quality import psnr, ssim
 from lit_adv.models.probing import gradient_steadiness
+from lit_adv.models.shaping import Shaping
 from tests.support import Net, pictures, tiny_vae, view_draws
 
 X = pictures(3, dtype=torch.float64)
@@ -50,11 +51,12 @@ def shaped_gradient(stages, shown, clean):
         if len(inputs) == 4:
             shift = inputs[-1] - stage(clean)
         shown, clean = shown + inputs[-1].relu(), clean + stage(clean).relu()
-    logit = F.adaptive_avg_pool2d(shown.requires_grad_(), 2).flatten(1).gather(1, Y[:, None])
-    (gradient,) = torch.autograd.grad(-logit.sum(), shown)
+    logits, own = F.adaptive_avg_pool2d(shown.requires_grad_(), 2).flatten(1), F.one_hot(Y, 12)
+    loss = 0.7 * (logits.exp() * (1 - own)).sum(1).log() - (logits * own).sum(1)
+    (gradient,) = torch.autograd.grad(loss.sum(), shown)
     for index in reversed(range(5)):
         width = 0.25 * inputs[index][..., ::3, ::3].abs().mean((1, 2, 3), keepdim=True)
-        branch = 0.75 * gradient * (inputs[index] / width).sigmoid()
+        branch = 2 / 3 * gradient * (inputs[index] / width).sigmoid()
         if index == 3:
             branch = branch + 0.25 * norm(branch) * (shift / norm(shift)).nan_to_num()
         if index in (0, 1, 3):
@@ -64,7 +66,10 @@ def shaped_gradient(stages, shown, clean):
 
 
 class FullStrength(FastTransfer):
-    """The plan that a ResNet gets at 224 px, on images of any size."""
+    """Every part at once, as at 224 px, on images of any size."""
+
+    def pushed_layers(self, member, images):
+        return member.anatomy(images).spaced_stages()[-1:]
 
     def plan(self, images):
         return Plan(strength=1, white_box_steps=0, views=4, steps=4)
@@ -80,7 +85,7 @@ def test_fast_transfer_follows_its_formula():
 
         shown, pull_back = torch.func.vjp(view, x)
         (gradient,) = pull_back(shaped_gradient(network.stages, shown, view(X)))
-        gradient = gaussian_blur2d(gradient, 5, (2 / 3, 2 / 3), "constant")
+        gradient = gaussian_blur2d(gradient, 5, (0.5, 0.5), "constant")
         velocity = velocity + gradient / gradient.abs().mean((1, 2, 3), keepdim=True)
         x = (x + 1.1 * EPS / 2 * velocity.sign()).clamp(X - EPS, X + EPS).clamp(0, 1)
     assert torch.equal((attack(X, Y) * 255).round(), (x * 255).round())
@@ -146,24 +151,34 @@ def test_the_views_image_stays_where_it_fools_the_surrogate():
     assert (images - steps[-1].result()).abs().mean() < (images - steps[plan.white_box_steps - 1].result()).abs().mean()
 
 
-@pytest.mark.parametrize(("gain", "pushed"), [(1, ["3"]), (100, [])])
-def test_a_stage_that_outlier_channels_dominate_gets_no_push(gain, pushed):
-    torch.manual_seed(0)
-    stages = [nn.Conv2d(128 if index else 3, 128, 1 if index else 7) for index in range(5)]
-    stages[3].weight.data[0] *= gain
-    network = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    assert FastTransfer(network).layers(X.float()) == [pushed]
+def test_only_a_network_without_residual_branches_gets_the_push():
+    stages = [nn.Conv2d(3, 3, 3, padding=1) for _ in range(5)]
+    plain = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    assert FastTransfer([plain, plain]).layers(X.float()) == [["3"], ["3"]]
+    assert FastTransfer(plain, targeted=True).layers(X.float()) == FastTransfer(Staged()).layers(X.float()) == [[]]
 
 
-@pytest.mark.parametrize(("name", "side"), [("test_resnet", 160), ("test_vit", 224)])
-def test_views_shrink_only_for_a_network_that_accepts_it(name, side):
-    network, seen = (
-        timm.create_model(name, **({"img_size": 224, "dynamic_img_size": False} if "vit" in name else {})),
-        set(),
-    )
-    network.register_forward_pre_hook(lambda _, args: seen.update([args[0].shape[-1]] * (len(args[0]) == 3)))
-    FullStrength(Classifier(network, size=224))(X.float(), Y)
-    assert seen == {side}
+@pytest.mark.parametrize(
+    "attend",
+    [
+        F.scaled_dot_product_attention,
+        partial(F.scaled_dot_product_attention, attn_mask=torch.zeros(4, 4)),
+        lambda query, key, value: (query @ key.mT / 6**0.5).softmax(dim=-1) @ value,
+    ],
+)
+def test_no_gradient_passes_through_the_attention_weights_however_they_are_written(attend):
+    tokens = torch.randn(1, 2, 4, 6, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    weights = (tokens @ tokens.mT / 6**0.5).softmax(-1).detach()
+    with Shaping(fixed_attention=True).applied(nn.Identity(), tokens, []):
+        (gradient,) = torch.autograd.grad(attend(tokens, tokens, tokens).sum(), tokens)
+    torch.testing.assert_close(gradient, weights.mT @ torch.ones_like(tokens))
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((3, 3), -1), ((2, 3, 3, 3), 1), ((2, 3, 1, 1), -1)])
+def test_a_softmax_over_the_classes_keeps_its_gradient(shape, dim):
+    logits = torch.zeros(shape, requires_grad=True)
+    with Shaping(fixed_attention=True).applied(nn.Identity(), logits, []):
+        assert logits.softmax(dim).requires_grad
 
 
 def test_a_surrogate_without_readable_layers_is_attacked_through_its_logits():
@@ -202,6 +217,30 @@ def test_an_ssim_of_one_changes_nothing():
     assert torch.equal(SubtleTransfer(Net(), min_ssim=1, passes=4)(X, Y), X)
 
 
-def test_images_too_small_for_ssim_are_refused():
+@pytest.mark.parametrize("make", [SubtleTransfer, LatentTransfer])
+def test_images_too_small_for_ssim_are_refused(make):
     with pytest.raises(InputError, match="at least 11 px"):
-        SubtleTransfer(Net())(X[..., :10], Y)
+        make(Net(), vae=tiny_vae())(X[..., :10], Y)
+
+
+@settings(max_examples=6, deadline=None, derandomize=True)
+@given(st.floats(0, 0.3), st.integers(0, 99))
+def test_no_image_loses_more_of_its_reconstructions_ssim_than_allowed(drop, seed):
+    clean = torch.cat([pictures(2, seed=seed), torch.zeros(1, 3, 24, 24)])
+    outcome = LatentTransfer(Net(), vae=tiny_vae(), max_ssim_drop=drop, passes=6).attack(Batch.of(clean))
+    first = ssim(outcome.reconstruction, clean)
+    assert (ssim(outcome.images, clean) >= first - drop * first.abs()).all()
+
+
+def test_an_image_beyond_the_drop_is_blended_only_as_far_as_it_must_be():
+    space = LatentTransfer(Net(), vae=tiny_vae()).space
+    space.clean, space.reconstruction, space.first, space.allowed = X, X, 1, 0.05
+    assert ssim(space.within_drop(X.flip(-1)), X).tolist() == pytest.approx([0.955] * 3, abs=0.005)
+
+
+@pytest.mark.parametrize("passes", [2, 13, 30])
+def test_the_decoder_runs_at_most_twelve_times_whatever_the_passes(passes):
+    steps, attack = [], LatentTransfer(timm.create_model("test_resnet"), vae=tiny_vae(), passes=passes)
+    attack.watchers.append(steps.append)
+    assert 0.9 * passes <= attack.attack(Batch.of(X[:1].float())).cost.work <= passes
+    assert 2 <= len(steps) <= 12

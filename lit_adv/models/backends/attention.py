@@ -27,6 +27,12 @@ def is_plain_attention(function: object, args: tuple[Tensor, ...], options: dict
     )
 
 
+def is_softmax_of_rows(function: object, args: tuple[Tensor, ...], options: dict[str, object]) -> bool:
+    if function not in (F.softmax, torch.softmax, Tensor.softmax) or not args:
+        return False
+    return (args[1] if len(args) > 1 else options.get("dim")) in (-1, args[0].ndim - 1)
+
+
 class MatrixAttention(TorchFunctionMode):
     """For bf16 on a CPU, where the fused kernel's forward and backward pass take nearly three times as long."""
 

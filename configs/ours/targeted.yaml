@@ -1,0 +1,13 @@
+description: Targeted FastTransfer beside S4ST, at eps 16/255
+data: {limit: 1000, size: 224}
+surrogates: [resnet50.a1_in1k]
+eval:
+  targets:
+    - convnext_tiny.fb_in1k
+    - swin_tiny_patch4_window7_224.ms_in1k
+    - efficientnet_b0.ra_in1k
+    - vit_base_patch16_224.augreg2_in21k_ft_in1k
+model: {targeted: true}
+attacks:
+  - {attack: FastTransfer, passes: 300}
+  - S4ST
