@@ -7,21 +7,21 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import ClassVar, TypedDict
+from typing import ClassVar
 
 import torch
-from pydantic import JsonValue
 from torch import Tensor, nn
 
+from lit_adv.attacks.aims import aims
 from lit_adv.attacks.configured import Configured
 from lit_adv.attacks.module import AttackModule
 from lit_adv.attacks.needs import check_images, common_classes, require
 from lit_adv.attacks.outcome import Outcome
-from lit_adv.core.batch import UNKNOWN, Batch
+from lit_adv.core.batch import Batch
 from lit_adv.core.draws import Draws
 from lit_adv.core.errors import InputError, RunError, memory_advice
 from lit_adv.core.memory import in_pieces
-from lit_adv.core.settings import Rule, class_path, init_args, plain, setting
+from lit_adv.core.settings import Rule, setting
 from lit_adv.core.waiting import patient_group
 from lit_adv.engine.job import Job
 from lit_adv.engine.replay import Replays
@@ -35,14 +35,6 @@ from lit_adv.models.loading import Model, load_classifier, numbered_names
 from lit_adv.models.precision import Precision, full_precision, gradient_dtype
 from lit_adv.models.surrogate import Surrogate
 from lit_adv.models.traits import Offer
-
-# Stands in for the number of classes of a model that gives only its answer.
-_UNCOUNTED = 2**31
-
-
-class AttackConfig(TypedDict):
-    class_path: str
-    init_args: dict[str, JsonValue]
 
 
 class Attack(Configured):
@@ -169,7 +161,7 @@ class Attack(Configured):
             # Copies, because tensors that were made in inference mode cannot enter a graph.
             clean = check_images(batch.images).detach().clamp(0, 1).contiguous()
             draws = Draws.for_images(clean, seed)
-            labels, target_classes = self._aims(clean, batch, draws)
+            labels, target_classes = aims(self.members, clean, batch, draws, self.targeted)
             require(self.needs, self.members, clean, type(self).__name__)
             default_layers = partial(self._resolved, "auto", clean)
             surrogate = Surrogate(
@@ -252,31 +244,6 @@ class Attack(Configured):
             raise RunError(f"{type(self).__name__} made an image that holds a NaN or an infinity.")
         return self.budget().round_inside(images.detach(), job.images)
 
-    def _aims(self, clean: Tensor, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor | None]:
-        classes = common_classes(self.members, clean) or _UNCOUNTED
-        for name, given in (("labels", batch.labels), ("target classes", batch.target_classes)):
-            if (
-                given.shape != clean.shape[:1]
-                or given.is_floating_point()
-                or given.min() < UNKNOWN
-                or given.max() >= classes
-            ):
-                raise InputError(f"The {name} must be one whole number per image, from 0 to {classes - 1}.")
-        labels = batch.labels.long().clone()
-        if (labels == UNKNOWN).any():
-            labels = torch.where(labels == UNKNOWN, self._predicted_labels(clean), labels)
-        if not self.targeted:
-            return labels, None
-        if classes == _UNCOUNTED and (batch.target_classes == UNKNOWN).any():
-            raise InputError("A surrogate that gives only classes needs a target class for every image.")
-        seeded = (labels + 1 + draws.at("target").integers(classes - 1)) % classes
-        return labels, torch.where(batch.target_classes == UNKNOWN, seeded, batch.target_classes.long())
-
-    def _predicted_labels(self, clean: Tensor) -> Tensor:
-        if len(self.members) == 1:
-            return self.members[0].predict_clean(clean)
-        return torch.stack([member.logits(clean) for member in self.members]).mean(0).argmax(1)
-
     def layers(self, images: Tensor) -> list[list[str]]:
         """The modules that the attack reads in each member."""
         wanted = self.wanted_layers()
@@ -288,17 +255,3 @@ class Attack(Configured):
         if len(each) != len(self.members):
             raise InputError(f"layer lists {len(each)} names for {len(self.members)} surrogates. Give one for each.")
         return [resolve_layers(*pair, images, self.known_layers) for pair in zip(self.members, each, strict=True)]
-
-    def config(self) -> AttackConfig:
-        """The class and its settings, as `--config` reads them."""
-        fields = {name: plain(getattr(self, name)) for name in self._fields}
-        return {"class_path": class_path(type(self)), "init_args": fields | init_args(self)}
-
-    def changed_settings(self) -> dict[str, JsonValue]:
-        """The settings that are not at their defaults."""
-        defaults = {field.name: field.default for field in dataclasses.fields(self)}
-        return {
-            name: value
-            for name, value in self.config()["init_args"].items()
-            if defaults.get(name, dataclasses.MISSING) is dataclasses.MISSING or value != plain(defaults[name])
-        }

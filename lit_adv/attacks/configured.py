@@ -1,12 +1,19 @@
 """Turns an attack's annotated fields into its typed, documented and checked constructor."""
 
 import dataclasses
-from typing import Any, ClassVar, dataclass_transform, get_type_hints
+from typing import Any, ClassVar, TypedDict, dataclass_transform, get_type_hints
+
+from pydantic import JsonValue
 
 from lit_adv.attacks.module import AttackModule
-from lit_adv.core.settings import Rule, checked
+from lit_adv.core.settings import Rule, checked, class_path, init_args, plain
 
 _LOADED_ONCE = ("surrogate", "defence", "vae", "folder", "pool")
+
+
+class AttackConfig(TypedDict):
+    class_path: str
+    init_args: dict[str, JsonValue]
 
 
 @dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(dataclasses.field,))
@@ -33,3 +40,17 @@ class Configured(AttackModule):
             object.__setattr__(self, name, checked(name, value, *self._fields[name]))
         else:
             super().__setattr__(name, value)
+
+    def config(self) -> AttackConfig:
+        """The class and its settings, as `--config` reads them."""
+        fields = {name: plain(getattr(self, name)) for name in self._fields}
+        return {"class_path": class_path(type(self)), "init_args": fields | init_args(self)}
+
+    def changed_settings(self) -> dict[str, JsonValue]:
+        """The settings that are not at their defaults."""
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        return {
+            name: value
+            for name, value in self.config()["init_args"].items()
+            if defaults.get(name, dataclasses.MISSING) is dataclasses.MISSING or value != plain(defaults[name])
+        }

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
+from lit_adv.attacks.aims import aims
 from lit_adv.attacks.base import Attack
 from lit_adv.attacks.outcome import Outcome
 from lit_adv.attacks.query.square import Square
@@ -82,7 +83,7 @@ class Audit(Attack):
         with full_precision(device), memory_advice(), kept_heap(), self.members[0].in_use():
             images = sample.images.to(device, copy=True)
             draws = Draws.for_images(images, self.seed)
-            labels, _ = self._aims(images, Batch.of(images, sample.labels), draws)
+            labels, _ = aims(self.members, images, Batch.of(images, sample.labels), draws)
             surrogate = Surrogate(self.members, [[]], self.precision, images, self.needs, self.seed)
             return self._examined(Job(images, labels, None, sample.ids, draws, surrogate))
 

@@ -1,4 +1,7 @@
-"""Every shipped config, on its real architectures with random weights, one image and few steps."""
+"""Every shipped config, with random weights, one image and few steps.
+
+The papers' presets name layers, so they get their real architectures. The others get tiny ones.
+"""
 
 import dataclasses
 
@@ -12,9 +15,11 @@ from lit_adv.cli import grid
 from lit_adv.cli.arguments import ATTACKS, presets
 from lit_adv.models import autoencoder, loading
 from lit_adv.models.sharing import shared_models
+from tests.docs import stand_ins
 from tests.support import results
 
 SWEEPS = [name for name, path in presets().items() if "attacks" in yaml.safe_load(path.read_bytes())]
+PAPERS = [name for name in SWEEPS if name.startswith(("trap/", "latent/")) and name != "latent/transfer"]
 SMALL = {
     "steps": 2,
     "baseline_steps": 1,
@@ -38,7 +43,7 @@ FIGURES = {
 }
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(scope="class")
 def random_weights():
     create, from_name = timm.create_model, loading._from_name
 
@@ -64,8 +69,7 @@ def small_settings(class_paths):
     return {name: value for name, value in SMALL.items() if name in known}
 
 
-@pytest.mark.parametrize("name", SWEEPS)
-def test_sweep_preset(cli, tmp_path, name):
+def check_sweep(cli, tmp_path, name, size):
     sweep = grid.read_sweep(presets()[name])
     small = small_settings(cell.class_path for cell in grid.cells(sweep, {}))
     if "steps" in sweep["grid"]:
@@ -74,15 +78,27 @@ def test_sweep_preset(cli, tmp_path, name):
     options = [word for setting, value in small.items() for word in (f"--model.{setting}", value)]
     options += ["--eval.snapshots", "[1]"] * ("snapshots" in sweep["eval"])
     source = "shorter.yaml" if "steps" in sweep["grid"] else name
-    cli("sweep", source, "--out", "out", "--data.limit", 1, "--data.size", 16, *options)
+    cli("sweep", source, "--out", "out", "--data.limit", 1, "--data.size", size, *options)
     assert len(list(tmp_path.glob("out/*/results.json"))) == len(grid.cells(sweep, small))
     for file in ["table.tex", *(f"{figure}.png" for figure in FIGURES.get(name, []))]:
         assert (tmp_path / "out/report" / file).stat().st_size
 
 
-@pytest.mark.parametrize("name", [name for name in presets() if name not in SWEEPS])
-def test_single_run_config(cli, tmp_path, name):
-    path = yaml.safe_load(presets()[name].read_bytes())["model"]["class_path"]
-    options = [word for setting, value in small_settings([path]).items() for word in (f"--model.{setting}", value)]
-    cli("test", "--config", name, "--out", "out", "--data.limit", 1, "--data.size", 16, *options)
-    assert results(tmp_path / "out")["attack"]["class_path"] == path
+@pytest.mark.parametrize("name", [name for name in SWEEPS if name not in PAPERS])
+def test_sweep_on_tiny_models(cli, tmp_path, monkeypatch, name):
+    stand_ins.stand_in(monkeypatch)
+    check_sweep(cli, tmp_path, name, stand_ins.SIDE)
+
+
+@pytest.mark.usefixtures("random_weights")
+class TestOnRealArchitectures:
+    @pytest.mark.parametrize("name", PAPERS)
+    def test_sweep(self, cli, tmp_path, name):
+        check_sweep(cli, tmp_path, name, 16)
+
+    @pytest.mark.parametrize("name", [name for name in presets() if name not in SWEEPS])
+    def test_single_run_config(self, cli, tmp_path, name):
+        path = yaml.safe_load(presets()[name].read_bytes())["model"]["class_path"]
+        options = [word for setting, value in small_settings([path]).items() for word in (f"--model.{setting}", value)]
+        cli("test", "--config", name, "--out", "out", "--data.limit", 1, "--data.size", 16, *options)
+        assert results(tmp_path / "out")["attack"]["class_path"] == path

@@ -72,10 +72,6 @@ def overhead(patch, module, arguments):
     return [*arguments, "FGSM"]
 
 
-def peer_bsr(patch, module, arguments):
-    cap(patch, module.torchattack.BSR, steps=1, num_scale=2)
-
-
 def peer_script(patch, module, arguments):
     patch.setattr(module, "FromHub", lambda: module.from_timm("resnet34"))
 
