@@ -48,7 +48,7 @@ class Configured(AttackModule):
 
     def changed_settings(self) -> dict[str, JsonValue]:
         """The settings that are not at their defaults."""
-        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}  # type: ignore[arg-type]
         return {
             name: value
             for name, value in self.config()["init_args"].items()

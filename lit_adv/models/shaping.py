@@ -98,12 +98,14 @@ def _is_square_by_head(scores: Tensor) -> bool:
 class _SoftRelu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: FunctionCtx, features: Tensor, softness: float, inplace: bool) -> Tensor:
-        size = features[..., ::3, ::3].abs().mean((1, 2, 3), keepdim=True)
+        sample = features[..., ::3, ::3]
         if features.is_cpu:
+            size = sample.abs().mean((1, 2, 3), keepdim=True)
             scaled = features * (softness * size).clamp(min=1e-4).reciprocal()
-        else:  # the same in half the launches, by an operator that is slow on a CPU
-            zero = constant(0, features.device, features.dtype)
-            scaled = torch.addcdiv(zero, features, size.clamp(min=1e-4 / softness), value=1 / softness)
+        else:  # the same in half the launches, by operators that are slow on a CPU
+            tiny = constant(torch.finfo(features.dtype).tiny, features.device, features.dtype)
+            size = sample.hypot(tiny).mean((1, 2, 3), keepdim=True)
+            scaled = torch.addcdiv(tiny, features, size, value=1 / softness)
         ctx.save_for_backward(scaled.sigmoid_())
         if inplace:
             ctx.mark_dirty(features)

@@ -69,7 +69,7 @@ def small_settings(class_paths):
     return {name: value for name, value in SMALL.items() if name in known}
 
 
-def check_sweep(cli, tmp_path, name, size):
+def check_sweep(cli, tmp_path, name, size, images=1):
     sweep = grid.read_sweep(presets()[name])
     small = small_settings(cell.class_path for cell in grid.cells(sweep, {}))
     if "steps" in sweep["grid"]:
@@ -78,7 +78,7 @@ def check_sweep(cli, tmp_path, name, size):
     options = [word for setting, value in small.items() for word in (f"--model.{setting}", value)]
     options += ["--eval.snapshots", "[1]"] * ("snapshots" in sweep["eval"])
     source = "shorter.yaml" if "steps" in sweep["grid"] else name
-    cli("sweep", source, "--out", "out", "--data.limit", 1, "--data.size", size, *options)
+    cli("sweep", source, "--out", "out", "--data.limit", images, "--data.size", size, *options)
     assert len(list(tmp_path.glob("out/*/results.json"))) == len(grid.cells(sweep, small))
     for file in ["table.tex", *(f"{figure}.png" for figure in FIGURES.get(name, []))]:
         assert (tmp_path / "out/report" / file).stat().st_size
@@ -87,7 +87,7 @@ def check_sweep(cli, tmp_path, name, size):
 @pytest.mark.parametrize("name", [name for name in SWEEPS if name not in PAPERS])
 def test_sweep_on_tiny_models(cli, tmp_path, monkeypatch, name):
     stand_ins.stand_in(monkeypatch)
-    check_sweep(cli, tmp_path, name, stand_ins.SIDE)
+    check_sweep(cli, tmp_path, name, stand_ins.SIDE, images=2)
 
 
 @pytest.mark.usefixtures("random_weights")
