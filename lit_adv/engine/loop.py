@@ -31,6 +31,8 @@ class Phase:
     estimator: Estimator = field(default_factory=Mean)
     #: With one, the phase returns its best iterate in place of its last.
     tracker: Tracker | None = None
+    #: The variable's first value, in place of the space's.
+    start: Tensor | None = None
 
 
 class Search:
@@ -38,7 +40,8 @@ class Search:
 
     def __init__(self, phase: Phase, job: Job) -> None:
         self.phase, self.job = phase, job
-        self.variable = phase.space.start(job, job.draws.at("start").at(job.steps_done)).clone()
+        start = phase.space.start(job, job.draws.at("start").at(job.steps_done))
+        self.variable = (start if phase.start is None else phase.start).clone()
         phase.objective.start(job)
         phase.update.start(self.variable)
         phase.estimator.start(job.images)
@@ -88,7 +91,7 @@ class Search:
 
 
 def run(phase: Phase, job: Job) -> Tensor:
-    """Raise the phase's objective from the job's clean images, and return the last iterate or the tracker's best."""
+    """Raise the phase's objective, and return the last iterate or the tracker's best."""
     search = Search(phase, job)
     faster = job.replays.steps(search.step, phase.steps, job.surrogate.cost, job.images.device)
     for _ in range(phase.steps):

@@ -41,6 +41,7 @@ class TransferTable:
         lacking = self.metric in ("targeted_success_rate", "lpips", "fid")
         if not self.columns or (lacking and all(each.value is None for row in self.cells for each in row.values())):
             hint = " Run their commands again with --eval.perceptual true." * (self.metric in DISTORTIONS)
+            hint += " FID also needs at least two images." * (self.metric == "fid")
             raise InputError(f"None of these runs has a {self.metric}.{hint}")
 
     def mean(self, index: int) -> Cell:

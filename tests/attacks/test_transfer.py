@@ -133,13 +133,25 @@ def test_a_linear_model_at_full_size_gets_white_box_steps():
     assert (network(FastTransfer(network, eps=1 / 255, passes=6)(clean)).argmax(1) != network(clean).argmax(1)).all()
 
 
-def test_a_network_whose_gradient_turns_quickly_spends_every_pass_on_views():
-    class Wavy(nn.Module):
-        def forward(self, x):
-            return (50 * x).sin().mean((2, 3))
+class Wavy(nn.Module):
+    def forward(self, x):
+        return (50 * x).sin().mean((2, 3))
 
-    assert FastTransfer(Wavy(), passes=20).plan(pictures(1, 224)) == Plan(1, 0, 20, 20)
+
+def test_a_network_whose_gradient_turns_quickly_spends_nearly_every_pass_on_views():
+    assert FastTransfer(Wavy(), passes=9).plan(pictures(1, 224)) == Plan(1, 0, 9, 9)
+    assert FastTransfer(Wavy(), passes=20).plan(pictures(1, 224)) == Plan(1, 1, 19, 19)
     assert FastTransfer(Wavy(), passes=20).plan(pictures(1, 56)) == Plan(0.25, 4, 15, 15)
+
+
+def test_the_last_step_moves_only_the_images_that_the_views_left_unbroken():
+    network, clean, steps = Wavy(), pictures(2, 224, dtype=torch.float64), []
+    attack = FastTransfer(lambda x: 100 * network(x) + torch.tensor([30.0, 0, 0]), eps=8 / 255, passes=10)
+    attack.watchers.append(steps.append)
+    outcome = attack.attack(Batch.of(clean, torch.tensor([0, 1])))
+    moved = (outcome.images != steps[-1].result()).flatten(1).any(1)
+    assert moved.tolist() == [True, False] and outcome.cost.work == 2 * 10
+    assert (outcome.images - clean).abs().max() <= 8.001 / 255
 
 
 def test_the_views_image_stays_where_it_fools_the_surrogate():

@@ -11,7 +11,7 @@ from lit_adv.attacks.transfer.viewed import ViewedAttack
 from lit_adv.core.per_image import broadcast
 from lit_adv.core.settings import setting
 from lit_adv.engine.job import Job
-from lit_adv.engine.judged import SavedMargin, margin
+from lit_adv.engine.judged import DOUBT, SavedMargin, WhereUnbroken, margin
 from lit_adv.engine.loop import Phase, run
 from lit_adv.engine.spaces import Space
 from lit_adv.engine.tracker import Tracker
@@ -22,20 +22,19 @@ from lit_adv.models.probing import gradient_steadiness
 
 # ResNet-50 and Inception-v3 stay under 0.3, and the views beat one step on both.
 _STEADY = 0.45
-# A margin this near to zero could have the other sign at full precision.
-_DOUBT = 0.1
 
 
 class GuardedAttack(ViewedAttack):
-    """Adds a short white-box search where views alone could do worse than one step along the true gradient."""
+    """Adds steps along the true gradient, because views alone can leave the surrogate itself unbroken."""
 
     recipe = 3
 
     def white_box_steps(self, images: Tensor, strength: float) -> int:
+        """Two or more are a search from the clean image, for where one such step could beat the views."""
         if strength < 1:
             return max(2, self.passes // 5)
         is_steady = any(gradient_steadiness(member, images) > _STEADY for member in self.members)
-        return max(2, self.passes // 10) if is_steady else 0
+        return max(2, self.passes // 10) if is_steady else int(self.passes >= 10)
 
     def search(self, job: Job, space: Space, reach: float, noise: float, radius: float) -> Tensor:
         """The images from the views, or a white-box try where only that fools the surrogate.
@@ -43,8 +42,10 @@ class GuardedAttack(ViewedAttack):
         `radius` is the budget's size in pixels.
         """
         plan, budget, best = self.plan(job.images), self.budget(), Tracker(job.images)
-        if not plan.white_box_steps:
-            return run(self.phase(plan, space, reach, noise), job)
+        if plan.white_box_steps < 2:
+            images = run(self.phase(plan, space, reach, noise), job)
+            last_step = Phase(1, budget, SavedMargin(budget), WhereUnbroken(radius / 2), start=images)
+            return run(last_step, job) if plan.white_box_steps else images
         # The last step's pass only judges the step before it.
         update = FallingMomentum(radius, plan.white_box_steps - 1)
         run(Phase(plan.white_box_steps, budget, SavedMargin(budget), update, tracker=best), job)
@@ -53,7 +54,7 @@ class GuardedAttack(ViewedAttack):
         images = run(self.phase(plan, space, reach, noise), job)
         with torch.no_grad():
             reached = margin(job.surrogate.logits(budget.round_inside(images, job.images)), job)
-        rescued = (reached < _DOUBT) & (best.loss > reached.clamp(min=-_DOUBT))
+        rescued = (reached < DOUBT) & (best.loss > reached.clamp(min=-DOUBT))
         return torch.where(broadcast(rescued, images), best.best, images)
 
 

@@ -65,7 +65,8 @@ class ViewedAttack(Attack):
         white_box_steps = self.white_box_steps(images, strength)
         # A view costs a gradient pass, and a forward pass of the clean image as far as any tapped layer.
         cost = 1 + sum(map(bool, self.layers(images))) / len(self.members) * LAST_STAGE_DEPTH / 2
-        views = max(0, int((self.passes - white_box_steps - bool(white_box_steps) / 2) / cost))
+        # After a white-box search, half a pass judges the views' image against it.
+        views = max(0, int((self.passes - white_box_steps - (white_box_steps > 1) / 2) / cost))
         if not views:
             return Plan(0, self.passes, 0, 0)
         steps = views // math.ceil(views / _LATENT_STEPS) if self.searches_latent else views
