@@ -186,7 +186,7 @@ def speeds(sizes: Sizes, device: torch.device) -> Iterator[tuple[str, bool]]:
             peer = min(
                 seconds(make(race.peer_steps), images, n)[0] for make, n in zip(race.peers, fitting, strict=True)
             )
-            ours = [seconds(race.ours, images, race.batch)[0] for _ in range(2)][-1] / race.ours.planned_steps
+            ours = [seconds(race.ours, images, race.batch)[0] for _ in range(3)][-1] / race.ours.planned_steps
         except Exception as error:  # the other rows are still worth having
             yield f"| {title} | | | | failed: {first_line(error)} |", False
             continue

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -31,6 +32,9 @@ class Job:
     #: How many images may go through the network at once. Where the batch is smaller, its copies fill the pass.
     rows_in_pass: int = 1
     replays: Replays = field(default_factory=Replays)
+
+    #: These may differ between batches that share a replay.
+    unread_by_steps: ClassVar = ("ids", "watchers", "steps_done", "replays")
 
     @property
     def classes(self) -> Tensor:

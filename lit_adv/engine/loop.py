@@ -93,7 +93,7 @@ class Search:
 def run(phase: Phase, job: Job) -> Tensor:
     """Raise the phase's objective, and return the last iterate or the tracker's best."""
     search = Search(phase, job)
-    faster = job.replays.steps(search.step, phase.steps, job.surrogate.cost, job.images.device)
+    faster = job.replays.steps(search.step, search, phase.steps, job.surrogate.cost, job.images.device)
     for _ in range(phase.steps):
         before = search.variable.clone() if job.watchers else search.variable
         loss, images = (search.replayable and next(faster, None)) or search.step()

@@ -1,13 +1,14 @@
 """Replaying a recorded step in place of the Python that made it: on CUDA as one graph, and compiled for a long job."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from lit_adv.core.errors import first_line
+from lit_adv.engine.holdings import Holdings, Route
 from lit_adv.engine.recording import Program, Recording
 from lit_adv.models.backends.cuda import Graph, miscompiles
 from lit_adv.models.surrogate import Cost
@@ -34,10 +35,16 @@ class Replay:
         self.run: StepFunction = partial(function, *self._own)
         self.graph = Graph(self.run, recording.device, beside) if recording.device.type == "cuda" else None
         self.run = self.graph or self.run
+        #: Where the latest batch held the inputs, and whether the batch before held them in the same places.
+        self.route: Route | None = None
+        self.is_settled = False
 
-    def take_up(self, recording: Recording) -> None:
-        for own, given in zip(self._own, recording.inputs, strict=True):
-            own.copy_(given)
+    def take_up(self, inputs: Sequence[Tensor]) -> None:
+        torch._foreach_copy_(self._own, list(inputs))
+
+
+#: Takes steps until it has a replay, with the tensors that it is to read and the cost of one step.
+_Finding = Generator[Sequence[Tensor], None, tuple[Replay, Sequence[Tensor], Sequence[float]] | None]
 
 
 class Replays:
@@ -58,24 +65,56 @@ class Replays:
     def __reduce__(self) -> tuple[object, ...]:
         return Replays, ()
 
-    def steps(self, step: StepFunction, count: int, cost: Cost, device: torch.device) -> Iterator[Sequence[Tensor]]:
+    def steps(
+        self, step: StepFunction, search: object, count: int, cost: Cost, device: torch.device
+    ) -> Iterator[Sequence[Tensor]]:
         """Take steps of a phase of `count`, and yield their outputs. It ends as soon as no replay is to be had."""
         if count < _FEWEST_STEPS or not (device.type != "cpu" if self.enabled is None else self.enabled):
-            return None
+            return
+        found = (yield from self._by_route(step, search, cost)) or (
+            yield from self._by_recording(step, search, count, cost, device)
+        )
+        if not found:
+            return
+        replay, inputs, spent = found
+        state = [inputs[number] for number in replay.program.written]
+        replay.take_up(inputs)
+        while True:
+            outputs = [each.clone() for each in replay.run()]
+            torch._foreach_copy_(state, replay.state)
+            cost.passes, cost.forward_passes, cost.work = map(sum, zip(_counts(cost), spent, strict=True))
+            self.replayed_steps += 1
+            yield outputs
+
+    def _by_route(self, step: StepFunction, search: object, cost: Cost) -> _Finding:
+        """A recording takes many times as long as a step. One plain step makes whatever the search keeps ahead."""
+        if settled := [each for each in self.kept if each.is_settled]:
+            before, outputs = _counts(cost), step()
+            spent, holdings = _since(before, cost), Holdings(search)
+            yield outputs
+            for replay in settled:
+                if replay.route and replay.route.outline == holdings.outline:
+                    return replay, replay.route.inputs(holdings), spent
+        return None
+
+    def _by_recording(
+        self, step: StepFunction, search: object, count: int, cost: Cost, device: torch.device
+    ) -> _Finding:
         earlier = None
         for _ in range(_MOST_RECORDINGS):
             before = _counts(cost)
             recording = Recording(step, device)
-            spent = [now - then for now, then in zip(_counts(cost), before, strict=True)]
+            spent = _since(before, cost)
             yield recording.outputs
             replay = next((each for each in self.kept if each.program == recording.program), None)
             if recording.program in self._failed:
-                return
+                return None
             if not recording.obstacle and (replay or (earlier and recording.repeats(earlier))):
                 break
             earlier = recording
         else:
-            return self._give_up(recording, recording.obstacle or "its operators change from step to step")
+            self._give_up(recording, recording.obstacle or "its operators change from step to step")
+            return None
 
         state = [recording.inputs[number] for number in recording.program.written]
         for compiler in () if replay else self._compilers(recording, spent[-1] * count):
@@ -87,15 +126,11 @@ class Replays:
                     break
                 replay = None
         if not replay:
-            return self._give_up(recording, "no replay of it matched the step itself")
-
-        replay.take_up(recording)
-        while True:
-            outputs = [each.clone() for each in replay.run()]
-            torch._foreach_copy_(state, replay.state)
-            cost.passes, cost.forward_passes, cost.work = map(sum, zip(_counts(cost), spent, strict=True))
-            self.replayed_steps += 1
-            yield outputs
+            self._give_up(recording, "no replay of it matched the step itself")
+            return None
+        route = Route.of(recording, Holdings(search))
+        replay.route, replay.is_settled = route, route == replay.route
+        return replay, recording.inputs, spent
 
     def _compilers(self, recording: Recording, work: float) -> list[str | None]:
         repays = work * self.weight >= self.compile_from and (recording.device.type == "cuda" or self.enabled)
@@ -112,7 +147,7 @@ class Replays:
         except Exception as error:
             log.info("A step could not be %s: %s", "compiled" if compiler else "captured", first_line(error))
             return None
-        replay.take_up(recording)
+        replay.take_up(recording.inputs)
         return replay
 
     def _give_up(self, recording: Recording, reason: str) -> None:
@@ -122,6 +157,10 @@ class Replays:
 
 def _counts(cost: Cost) -> tuple[float, float, float]:
     return cost.passes, cost.forward_passes, cost.work
+
+
+def _since(before: Sequence[float], cost: Cost) -> list[float]:
+    return [now - then for now, then in zip(_counts(cost), before, strict=True)]
 
 
 def _agree(found: Sequence[Tensor], expected: Sequence[Tensor], start: Sequence[Tensor], compiler: str | None) -> bool:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import lit_adv
 from lit_adv.core.batch import Batch
 from lit_adv.core.draws import Draws, Schedule
+from lit_adv.engine import replay
 from lit_adv.engine.estimators import Mean
 from lit_adv.engine.recording import Program
 from lit_adv.engine.transforms import Noise, Transform
@@ -22,6 +23,12 @@ FIRST, SECOND = pictures(4, 16, dtype=torch.float64).split(2)
 
 def replaying(attack):
     attack.replays.enabled = True
+    return attack
+
+
+def settled(attack):
+    for images in (FIRST, SECOND):
+        replaying(attack)(images)
     return attack
 
 
@@ -40,6 +47,31 @@ def test_a_replay_gives_the_loops_images_costs_and_steps_on_a_later_batch(name):
     kept, replayed = list(attack.replays.kept), attack.replays.replayed_steps
     torch.testing.assert_close(watched(attack, SECOND), watched(small(name), SECOND), rtol=1e-9, atol=1e-12)
     assert attack.replays.kept == kept and attack.replays.replayed_steps >= replayed + 3
+
+
+@pytest.mark.parametrize("name", sorted(set(CRAFTING) - NOT_REPLAYED))
+def test_a_third_batch_gives_the_loops_images_and_is_not_recorded(name, monkeypatch):
+    attack, third = settled(small(name)), FIRST.flip(-1)
+    if not name.startswith("Latent"):
+        monkeypatch.delattr(replay, "Recording")
+    torch.testing.assert_close(watched(attack, third), watched(small(name), third), rtol=1e-9, atol=1e-12)
+
+
+def test_a_change_after_two_batches_is_noticed():
+    def function(images):
+        return model(images * gain)
+
+    model, gain = Net(1), 1.0
+    attack, wrapped = settled(small("MIFGSM", model)), settled(small("MIFGSM", function))
+    assert [each.replays.kept[0].is_settled for each in (attack, wrapped)] == [True, False]
+    model.load_state_dict(Net().state_dict())
+    gain = -2.0
+    assert torch.equal(attack(FIRST), small("MIFGSM")(FIRST))
+    assert torch.equal(wrapped(FIRST), small("MIFGSM", function)(FIRST))
+    settings = {}
+    for name, value in {"momentum": 0.1, "eps": 0.01, "targeted": True, "seed": 3}.items():
+        setattr(settled(attack), name, settings.setdefault(name, value))
+        assert torch.equal(attack(FIRST), small("MIFGSM", **settings)(FIRST))
 
 
 def test_a_replay_follows_new_weights_and_settings_and_leaves_earlier_results_alone():
