@@ -1,6 +1,10 @@
-description: Latent Magic's claim of better transfer than PGD and FGSM, from a ConvNeXt and two transformers
-data: {limit: 32, size: 224}
-surrogates: [convnext_tiny.fb_in1k, swin_tiny_patch4_window7_224.ms_in1k, vit_base_patch16_224.augreg2_in21k_ft_in1k]
+description: Latent Magic's claim of better transfer than PGD and FGSM, from two CNNs and two transformers
+data: {limit: 1000, size: 224}
+surrogates:
+  - convnext_tiny.fb_in1k
+  - swin_tiny_patch4_window7_224.ms_in1k
+  - vit_base_patch16_224.augreg2_in21k_ft_in1k
+  - resnet50.a1_in1k
 eval:
   targets:
     - convnext_tiny.fb_in1k

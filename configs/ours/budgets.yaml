@@ -8,4 +8,4 @@ eval:
     - efficientnet_b0.ra_in1k
     - vit_base_patch16_224.augreg2_in21k_ft_in1k
 attacks:
-  - {attack: FastTransfer, eps: 8/255, grid: {passes: [5, 20, 100]}}
+  - {attack: FastTransfer, eps: 8/255, grid: {passes: [5, 10, 20, 50, 100, 200]}}

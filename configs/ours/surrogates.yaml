@@ -19,5 +19,6 @@ attacks:
   - {attack: DIMIFGSM, steps: 20}
   - {attack: BSR, steps: 10, copies: 2}
   - {attack: BFA, steps: 12, copies: 10}
+  - {attack: PNA, steps: 20, surrogate: vit_base_patch16_224.augreg2_in21k_ft_in1k}
   - {attack: TGR, steps: 20, surrogate: vit_base_patch16_224.augreg2_in21k_ft_in1k}
   - {attack: ATT, steps: 20, surrogate: vit_base_patch16_224.augreg2_in21k_ft_in1k}

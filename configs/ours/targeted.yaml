@@ -1,4 +1,4 @@
-description: Targeted FastTransfer beside S4ST, at eps 16/255
+description: Targeted FastTransfer beside CFM and S4ST, at eps 16/255
 data: {limit: 1000, size: 224}
 surrogates: [resnet50.a1_in1k]
 eval:
@@ -10,4 +10,5 @@ eval:
 model: {targeted: true}
 attacks:
   - {attack: FastTransfer, passes: 300}
+  - CFM
   - S4ST
