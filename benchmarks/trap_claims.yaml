@@ -2,7 +2,7 @@ description: TRAP's main comparisons, from Inception-v3
 data: {size: 299}
 surrogates: [inception_v3.tv_in1k]
 eval:
-  targets: [resnet50.a1_in1k, resnet18.a1_in1k, vit_base_patch16_224.augreg2_in21k_ft_in1k]
+  targets: [resnet50.a1_in1k, resnet18.a1_in1k, "hf:google/vit-base-patch16-224"]
   corruptions: ["noise:0.05", "noise:0.1", "blur:1.0", "blur:2.0"]
 attacks:
   - {attack: MIFGSM, label: MI}
