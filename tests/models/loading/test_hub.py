@@ -81,6 +81,12 @@ def test_being_offline_is_named(point_at, monkeypatch, name):
             load_classifier(name)
 
 
+def test_the_server_is_reached_under_a_mirrors_long_timeout(server, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    timm.models.save_for_hf(timm.create_model("test_resnet"), server.folder, safe_serialization=True)
+    assert load_classifier("hf-hub:someone/model").weights == "hf-hub:someone/model"
+
+
 @pytest.mark.parametrize("classes", [5, 0])
 def test_timms_own_form_brings_its_preprocessing_and_says_if_it_has_no_head(server, classes):
     config = {"input_size": (3, 32, 48), "mean": (0.1, 0.1, 0.1), "std": (0.3, 0.3, 0.3)}
