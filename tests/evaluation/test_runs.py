@@ -159,7 +159,9 @@ def test_a_folder_of_the_users_is_not_overwritten(cli, world, tmp_path):
 
 
 def test_a_full_disk_is_an_error_and_the_run_resumes(cli, world, tmp_path, monkeypatch):
-    cli(world.command("whole"))
+    # One batch size throughout: torch rounds a convolution differently in a smaller batch.
+    batches = ["--data.batch_size", 3]
+    cli(world.command("whole", *batches))
     write_bytes, room = type(tmp_path).write_bytes, iter(range(9, -99, -1))
 
     def filling(path, content):
@@ -170,9 +172,9 @@ def test_a_full_disk_is_an_error_and_the_run_resumes(cli, world, tmp_path, monke
 
     with monkeypatch.context() as patch:
         patch.setattr(type(tmp_path), "write_bytes", filling)
-        assert "No space left" in cli(world.command("run", "--data.batch_size", 3), status=1).err
+        assert "No space left" in cli(world.command("run", *batches), status=1).err
     assert contents(tmp_path / "run/images").items() < contents(tmp_path / "whole/images").items()
-    cli(world.command("run"))
+    cli(world.command("run", *batches))
     assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
 
 
