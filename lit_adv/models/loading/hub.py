@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.error import HTTPError
 
+from huggingface_hub import constants
+
 from lit_adv.core.errors import InputError, RunError, first_line, is_out_of_memory
 
 _LOG_IN = "log in with 'hf auth login' or set HF_TOKEN"
@@ -14,6 +16,11 @@ _REPLIES = {
     429: f"That is its rate limit. Wait a few minutes, or {_LOG_IN}.",
 }
 _UNREACHABLE = {"ConnectError", "ConnectTimeout", "ReadTimeout", "ProxyError", "ConnectionError", "URLError"}
+
+# Some mirrors ask for a timeout of years, and the Hub's client cannot connect under one of more than 24 days.
+_DAY = 86_400
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _DAY)
+constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, _DAY)
 
 
 @contextmanager
@@ -37,17 +44,11 @@ def why_not_loaded(error: BaseException) -> str:
         if status >= 400:
             advice = _REPLIES.get(status, "Try again later." if status >= 500 else first_line(each))
             return f"the server replied {status}. {advice}"
-    if "OfflineModeIsEnabled" in kinds or ("LocalEntryNotFoundError" in kinds and _is_offline()):
+    if "OfflineModeIsEnabled" in kinds or ("LocalEntryNotFoundError" in kinds and constants.HF_HUB_OFFLINE):
         return "offline mode is on (HF_HUB_OFFLINE), and it is not in the cache."
     if kinds & _UNREACHABLE:
         return f"{first_line(chain[-1]).rstrip('.')}. The server cannot be reached. Are you offline?"
     return first_line(error)
-
-
-def _is_offline() -> bool:
-    from huggingface_hub import constants
-
-    return constants.HF_HUB_OFFLINE
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -1,7 +1,10 @@
 """The real Hub clients against a server on loopback."""
 
 import hashlib
+import os
 import socket
+import subprocess
+import sys
 import time
 from http.server import BaseHTTPRequestHandler
 
@@ -81,10 +84,16 @@ def test_being_offline_is_named(point_at, monkeypatch, name):
             load_classifier(name)
 
 
-def test_the_server_is_reached_under_a_mirrors_long_timeout(server, monkeypatch):
-    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+def test_the_server_is_reached_under_a_mirrors_long_timeout(server):
     timm.models.save_for_hf(timm.create_model("test_resnet"), server.folder, safe_serialization=True)
-    assert load_classifier("hf-hub:someone/model").weights == "hf-hub:someone/model"
+    settings = {"HF_ENDPOINT": constants.ENDPOINT, "HF_HUB_CACHE": constants.HF_HUB_CACHE, "HF_HUB_OFFLINE": "0"}
+    settings |= dict.fromkeys(["HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"], "1500000000")
+    settings["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"
+    program = (
+        "from lit_adv.models.loading import load_classifier; print(load_classifier('hf-hub:someone/model').weights)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", program], env=os.environ | settings, capture_output=True, text=True)
+    assert loaded.stdout == "hf-hub:someone/model\n", loaded.stderr
 
 
 @pytest.mark.parametrize("classes", [5, 0])
